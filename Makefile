@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench samples runtimes
+
+demo: .venv/.installed
+	$(BIN)/cdiplug list --sample mixed
+	$(BIN)/cdiplug generate --sample mixed --output-dir demo-specs
+
+test: lint runtimes
+	$(BIN)/pytest
+
+lint: .venv/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-test runtimes
+	$(BIN)/python -m benchmarks
+
+# Rewrites cdiplug/samples/ and specs/ from tests/sim/samples.py.
+samples: .venv/.installed-test
+	$(BIN)/python -m tests.sim.samples
+
+runtimes:
+	bash tests/runtimes/fetch.sh .runtimes
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: setup.cfg | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	touch $@
+
+.venv/.installed-test: setup.cfg | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[test]'
+	touch $@ .venv/.installed

@@ -1,0 +1,5 @@
+import sys
+
+from cdiplug.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The Container Device Interface: names, specs, and the directories that hold them."""

@@ -1,0 +1,41 @@
+"""From the options that every command has to a host, a config and an inventory."""
+
+import argparse
+import time
+
+import attrs
+
+from cdiplug.cli import output
+from cdiplug.config import Config
+from cdiplug.families.paths import AbsolutePath
+from cdiplug.host.host import Host
+from cdiplug.inventory import Inventory, discover
+from cdiplug.settings import checked
+
+
+def host_and_config(arguments: argparse.Namespace) -> tuple[Host, Config]:
+    if arguments.snapshot is not None:
+        host = Host.from_snapshot(arguments.snapshot, runtime_root=arguments.runtime_root)
+    elif arguments.sample is not None:
+        host = Host.sample(arguments.sample, runtime_root=arguments.runtime_root)
+    else:
+        host = Host("/" if arguments.root is None else arguments.root, runtime_root=arguments.runtime_root)
+    config = Config.of(host) if arguments.config is None else Config.load(arguments.config)
+    if arguments.driver_root is not None:
+        config = attrs.evolve(config, driver_root=checked(arguments.driver_root, AbsolutePath, "--driver-root"))
+    return host, config
+
+
+def inventory(arguments: argparse.Namespace) -> Inventory:
+    host, config = host_and_config(arguments)
+    started = time.monotonic()
+    found = discover(host=host, config=config)
+    if arguments.verbose:
+        source = "the defaults" if config.origin == "config" else config.origin
+        output.note(f"probed in {time.monotonic() - started:.3f} s, with {source}")
+        for kind, (_, policy, probe) in found._families.items():
+            state = "switched off" if not policy.enabled else "not ready" if kind in found.not_ready else "ready"
+            output.note(f"{kind}: {state}, {output.count(len(probe.devices), 'device')}")
+            for path in (*(node.path for node in probe.common.nodes), *(m.container_path for m in probe.common.mounts)):
+                output.note(f"  with {path}")
+    return found

@@ -1,0 +1,39 @@
+"""The entry point: from arguments to an exit status, with no traceback for an expected failure."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from cdiplug.cli import output
+from cdiplug.cli.parser import parse
+from cdiplug.errors import CdiplugError, InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    # An orderly exit kills the vendor tools that are still running, and removes half-written files.
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except CdiplugError as error:
+        output.complain("error", error.message, error.remedy)
+        return output.BAD_INPUT if isinstance(error, InputError) else output.REFUSED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _discard_stdout()
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        _discard_stdout()
+        output.complain("error", str(error), "check the disk, and where the output goes")
+        return output.REFUSED
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return status
+
+
+def _discard_stdout() -> None:
+    """Python flushes once more as it exits, and would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

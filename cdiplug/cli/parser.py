@@ -1,0 +1,100 @@
+"""Commands and their options."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import NamedTuple
+
+import cdiplug
+
+
+class _Command(NamedTuple):
+    module: str  # Has <command>_options(parser) and <command>_run(arguments). Imported only when needed.
+    summary: str
+    examples: str
+
+
+_COMMANDS = {
+    "list": _Command(
+        "discovery",
+        "show devices and problems",
+        """
+  cdiplug list
+  cdiplug list --sample mixed          a simulated host; needs no hardware
+  cdiplug list --root /host --json     from a container that has the host at /host""",
+    ),
+    "generate": _Command(
+        "discovery",
+        "write a CDI spec for each kind of device",
+        """
+  sudo cdiplug generate                into /etc/cdi
+  cdiplug generate --check             exit 1 if a spec is stale or shadowed
+  cdiplug generate --sample nvidia --dry-run --format yaml""",
+    ),
+    "snapshot": _Command(
+        "discovery",
+        "record this host in one file, for replay",
+        """
+  sudo cdiplug snapshot host.json
+  cdiplug list --snapshot host.json    replay it anywhere""",
+    ),
+}
+_EPILOG = """examples:
+  cdiplug list --sample mixed
+  sudo cdiplug generate
+  podman run --device kunlunxin.com/xpu=1 IMAGE
+
+exit status:
+  0 done; 1 refused, or a check found something; 2 bad usage or input;
+  3 hardware is present but its driver is not ready, so try again"""
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="cdiplug",
+        description="Put any accelerator into any container.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"cdiplug {cdiplug.__version__}")
+    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
+        parser.error(f"options follow the command, as in `cdiplug list {argv[0]} ...`")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    # Setting up the commands that are not asked for would take longer than a probe.
+    chosen = argv[0] if argv and argv[0] in _COMMANDS else None
+    for name in [chosen] if chosen else _COMMANDS:
+        command = _COMMANDS[name]
+        sub = commands.add_parser(
+            name,
+            help=command.summary,
+            description=f"{command.summary[0].upper()}{command.summary[1:]}.",
+            epilog=f"examples:{command.examples}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if chosen:
+            module = import_module(f"cdiplug.cli.{command.module}")
+            add_options: Callable[[argparse.ArgumentParser], None] | None = getattr(module, f"{name}_options", None)
+            if add_options:
+                add_options(sub)
+            _shared_options(sub)
+            sub.set_defaults(run=getattr(module, f"{name}_run"))
+    return parser.parse_args(argv)
+
+
+def _shared_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("options of every command")
+    source = group.add_mutually_exclusive_group()
+    source.add_argument("--root", metavar="DIR", help="read the host that is mounted at DIR")
+    source.add_argument("--snapshot", metavar="FILE", help="read a recorded host")
+    source.add_argument(
+        "--sample", metavar="NAME", help="read a simulated host: mixed, nvidia, hygon, kunlunxin, intel"
+    )
+    group.add_argument(
+        "--runtime-root", metavar="DIR", default="/", help="where the runtime sees the host (default: /)"
+    )
+    group.add_argument("--driver-root", metavar="DIR", help="the host's directory that a driver is installed below")
+    group.add_argument("--config", metavar="FILE", help="TOML settings (default: /etc/cdiplug/config.toml)")
+    group.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    group.add_argument("-v", "--verbose", action="store_true", help="say more on stderr")

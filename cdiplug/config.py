@@ -1,0 +1,126 @@
+"""The operator's settings. docs/configuration.md lists them."""
+
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import attrs
+
+from cdiplug.errors import HostError, InputError, suggest
+from cdiplug.families.manager import Manager
+from cdiplug.families.paths import AbsolutePath
+from cdiplug.families.registry import Registry
+from cdiplug.files import StrPath, read_text
+from cdiplug.host.host import Host
+from cdiplug.settings import checked, construct, table_of
+
+DEFAULT_PATH = "/etc/cdiplug/config.toml"
+_VERSION = 1
+
+
+class Policy(NamedTuple):
+    """The keys that every family's table has, whatever its manager."""
+
+    enabled: bool = True
+    exclude: tuple[str | int, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Config:
+    """The config file's keys. ``families`` holds its tables, such as ``{"nvidia": {"enabled": False}}``."""
+
+    driver_root: AbsolutePath = "/"
+    tool_timeout: float = 20.0
+    output_dir: AbsolutePath = "/etc/cdi"
+    format: Literal["json", "yaml"] = "json"
+    additional_gids: bool = False
+    families: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
+    origin: str = attrs.field(default="config", eq=False)  # Starts each error about a setting.
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 < self.tool_timeout <= 3600:
+            raise InputError(f"{self.origin}: tool_timeout cannot be {self.tool_timeout}", "give 0.001 to 3600 seconds")
+
+    @staticmethod
+    def load(path: StrPath) -> "Config":
+        """Read a TOML file. Its families' tables are checked by ``discover``, which knows the managers."""
+        return _parse(read_text(path, what="config", limit=1 << 20), str(path))
+
+    @staticmethod
+    def of(host: Host) -> "Config":
+        """The host's own /etc/cdiplug/config.toml, or the defaults if it has none."""
+        try:
+            text = host._text(DEFAULT_PATH)
+            if text is None and host.stat(DEFAULT_PATH, follow=False):
+                raise HostError(host.absence(DEFAULT_PATH), "put the config there, or remove what is there")
+        except HostError as error:
+            raise InputError(error.message, error.remedy) from error
+        return Config() if text is None else _parse(text, host._local_path(DEFAULT_PATH) or DEFAULT_PATH)
+
+
+def managers(config: Config, registry: Registry) -> dict[str, tuple[Manager | Exception, Policy]]:
+    """Each family as the config sets it up, or what its constructor raised."""
+    known = [*registry.managers, *registry.failures]
+    for name in config.families:
+        if name not in known:
+            raise InputError(f"{config.origin}: [{name}] is not a family", suggest(name, known))
+    found: dict[str, tuple[Manager | Exception, Policy]] = {}
+    for name, factory in registry.managers.items():
+        place = f"{config.origin}: {name}."
+        table = table_of(config.families.get(name, {}), place.rstrip("."))
+        policy = Policy(
+            **{
+                key: checked(table.pop(key), hint, place + key)
+                for key, hint in Policy.__annotations__.items()
+                if key in table
+            }
+        )
+        try:
+            found[name] = construct(factory, table, place, also=Policy._fields), policy
+        except InputError:
+            raise
+        except Exception as error:
+            found[name] = error, policy
+    return found
+
+
+def to_toml(config: Config) -> str:
+    """The settings that differ from the defaults. JSON's strings, numbers and lists are TOML's too."""
+    defaults = attrs.asdict(Config(), recurse=False)
+    changed = {key: getattr(config, key) for key in _keys() if getattr(config, key) != defaults[key]}
+    tables = {"": {"version": _VERSION, **changed}, **config.families}
+    return "".join(
+        (f"[{json.dumps(name)}]\n" if name else "")
+        + "".join(
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items() if value is not None
+        )
+        for name, table in tables.items()
+    )
+
+
+def _keys() -> list[str]:
+    return [field.name for field in attrs.fields(Config) if field.name not in ("families", "origin")]
+
+
+def _parse(text: str, origin: str) -> Config:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        remedy = 'correct that line; strings need straight quotes, as in format = "yaml"'
+        raise InputError(f"{origin} is not valid TOML: {error}", remedy) from error
+    version = checked(document.pop("version", _VERSION), int, f"{origin}: version")
+    if version != _VERSION:
+        raise InputError(f"{origin} has version {version}, and this cdiplug reads {_VERSION}", "upgrade cdiplug")
+    keys = _keys()
+    families = {name: table for name, table in document.items() if isinstance(table, dict) and name not in keys}
+    top = {key: value for key, value in document.items() if key not in families}
+    for key in top:
+        if key not in keys:
+            remedy = "put it in a family's table, such as [nvidia]" if key in Policy._fields else suggest(key, keys)
+            raise InputError(f"{origin}: {key} is not a setting", remedy)
+    return construct(Config, {**top, "families": families, "origin": origin}, f"{origin}: ")

@@ -1,0 +1,93 @@
+"""What a container needs, as values that merge."""
+
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter, itemgetter
+from typing import TypeVar
+
+import attrs
+
+from cdiplug.errors import RefusedError
+
+_T = TypeVar("_T")
+
+
+@attrs.frozen(kw_only=True)
+class Node:
+    """A character device. ``host_path`` is where the container runtime finds it."""
+
+    path: str
+    host_path: str
+    major: int
+    minor: int
+    mode: int
+    gid: int
+
+
+@attrs.frozen(kw_only=True)
+class Mount:
+    """A bind mount. ``host_path`` is where the container runtime finds its source."""
+
+    host_path: str
+    container_path: str
+    read_only: bool = True
+
+
+@attrs.frozen(kw_only=True)
+class Hook:
+    """An OCI hook. ``args`` starts with the program's name; ``env`` is all that it inherits."""
+
+    stage: str
+    path: str
+    args: tuple[str, ...]
+    env: tuple[str, ...]
+
+
+def _pairs(env: Mapping[str, str] | Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    return tuple(env.items() if isinstance(env, Mapping) else env)
+
+
+@attrs.frozen(kw_only=True)
+class Edits:
+    """Changes to one container. ``a | b`` drops repeats, and refuses two values for one variable or path."""
+
+    env: tuple[tuple[str, str], ...] = attrs.field(default=(), converter=_pairs)
+    nodes: tuple[Node, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    gids: tuple[int, ...] = ()
+    hooks: tuple[Hook, ...] = ()
+    # Directories for LD_LIBRARY_PATH. A CDI spec can only replace that variable, so it leaves these out.
+    library_path: tuple[str, ...] = ()
+
+    def __or__(self, other: "Edits") -> "Edits":
+        return Edits.merge((self, other))
+
+    @staticmethod
+    def merge(parts: Iterable["Edits"]) -> "Edits":
+        """The union of any number of edits, sorted. Hooks and library directories keep their order."""
+        parts = tuple(parts)
+        return Edits(
+            env=_union((pair for part in parts for pair in part.env), itemgetter(0)),
+            nodes=_union((node for part in parts for node in part.nodes), attrgetter("path")),
+            mounts=_union((mount for part in parts for mount in part.mounts), attrgetter("container_path")),
+            gids=tuple(sorted({gid for part in parts for gid in part.gids})),
+            hooks=tuple(dict.fromkeys(hook for part in parts for hook in part.hooks)),
+            library_path=tuple(dict.fromkeys(folder for part in parts for folder in part.library_path)),
+        )
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """The groups that a non-root user needs: ``gids``, and those of nodes that not everyone may open."""
+        owners = {node.gid for node in self.nodes if node.mode & 0o006 != 0o006}
+        return tuple(sorted((owners | set(self.gids)) - {0}))
+
+
+def _union(items: Iterable[_T], key: Callable[[_T], str]) -> tuple[_T, ...]:
+    found: dict[str, _T] = {}
+    for item in items:
+        first = found.setdefault(key(item), item)
+        if first is not item and first != item:
+            raise RefusedError(
+                f"{key(item)} would get two values in one container: {first} and {item}",
+                "put these devices in separate containers, or make their families' settings agree",
+            )
+    return tuple(found[name] for name in sorted(found))

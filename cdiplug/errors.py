@@ -1,0 +1,36 @@
+"""The exceptions that callers see. The class says whose fault it was."""
+
+from collections.abc import Iterable
+
+
+class CdiplugError(Exception):
+    """Something expected went wrong: ``message`` says what, ``remedy`` what to do about it."""
+
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(message, remedy)
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.remedy}"
+
+
+class InputError(CdiplugError):
+    """The caller's arguments, config or files are wrong."""
+
+
+class HostError(CdiplugError):
+    """The machine did not do its part: a file, a tool or a disk failed."""
+
+
+class RefusedError(CdiplugError):
+    """The request is well formed, but cannot be granted."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A remedy for a word that is not among the choices."""
+    from difflib import get_close_matches
+
+    known = list(choices)
+    nearest = get_close_matches(word.lower(), known, n=1) or get_close_matches(word, known, n=1)
+    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known)}"

@@ -1,0 +1,1 @@
+"""Vendor facts: one manager for each family of accelerators."""

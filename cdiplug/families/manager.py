@@ -1,0 +1,33 @@
+"""What a family of accelerators has to provide."""
+
+from typing import Protocol
+
+import attrs
+
+from cdiplug.device import Device, Problem
+from cdiplug.edits import Edits
+from cdiplug.host.host import Host
+
+
+@attrs.frozen(kw_only=True)
+class Probe:
+    """One family's findings. The empty probe says that the host has no such hardware."""
+
+    devices: tuple[Device, ...] = ()
+    common: Edits = Edits()  # Control nodes and driver mounts, which a container needs once.
+    problems: tuple[Problem, ...] = ()
+    # False: a source failed, so indices or parts may be wrong. An existing spec stays, but a first one is written.
+    complete: bool = True
+    # False: the hardware is there, but would not work in a container. No spec is written or removed.
+    ready: bool = True
+
+
+class Manager(Protocol):
+    """A family. Its constructor's arguments are its settings in the config."""
+
+    @property
+    def kind(self) -> str:
+        """The CDI kind, such as ``nvidia.com/gpu``."""
+
+    def probe(self, host: Host) -> Probe:
+        """Read the host. This runs on a thread of its own; whatever it raises becomes a problem."""

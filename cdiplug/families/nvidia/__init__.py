@@ -1,0 +1,66 @@
+"""NVIDIA GPUs, under the names that nvidia-ctk gives them."""
+
+from typing import ClassVar
+
+from cdiplug.edits import Edits
+from cdiplug.families import drm
+from cdiplug.families.findings import Findings
+from cdiplug.families.manager import Probe
+from cdiplug.families.nvidia import driver, gpus, nodes, procfs, smi, wsl
+from cdiplug.families.nvidia.settings import Settings
+from cdiplug.host import pci
+from cdiplug.host.host import Host
+
+# CUDA images set this to "all", on which NVIDIA's own runtime would add every GPU.
+_SELECTOR = Edits(env={"NVIDIA_VISIBLE_DEVICES": "void"})
+
+
+class Nvidia(Settings):
+    __slots__ = ()
+
+    kind: ClassVar[str] = "nvidia.com/gpu"
+
+    def probe(self, host: Host) -> Probe:
+        findings = Findings(self.kind)
+        if stores := wsl.stores(host):
+            devices, common = wsl.probe(host, self, stores, findings)
+            return findings.probe(devices, [_SELECTOR, *common, self._hooks(host, None, host.machine, findings)])
+        # The same vendor id is on the cards' audio functions and on NVSwitches.
+        functions = [function for function in pci.scan(host, "10de") if function.pci_class in ("0300", "0302")]
+        bound = findings.bound(functions, "nvidia".__eq__, "nvidia")
+        if functions and not bound:
+            return findings.probe()
+        cards = gpus.cards(host, {function.address: function for function in bound}, findings)
+        if not cards:
+            return findings.probe()
+        findings.expects_devices = True
+        if self.create_nodes:
+            with findings.about("nvidia-modprobe"):
+                minors = (card.information.minor for card in cards if card.information)
+                nodes.create_missing(host, [minor for minor in minors if minor is not None])
+        version = procfs.driver_version(host)
+        libraries = driver.find_libraries(host, self, version, findings)
+        machine = libraries[0].machine if libraries else host.machine
+        tool = None
+        with findings.about("nvidia-smi", complete=False):
+            tool = smi.Tool.find(host, libraries)
+        # The tool comes before the shared nodes are looked for: running it creates some.
+        devices = list(gpus.devices(host, self, cards, tool, version, findings))
+        common = [
+            _SELECTOR,
+            *nodes.shared_edits(host, self, findings),
+            driver.library_edits(host, self, libraries),
+            *driver.program_edits(host, self, findings),
+            *driver.data_edits(host, self, version or "", machine, findings),
+            self._hooks(host, version, machine, findings),
+        ]
+        if any(path.startswith("/dev/dri/") for device in devices for path in device.nodes):
+            with findings.about("/dev/dri/by-path"):
+                common.append(drm.by_path_directory(host, self.by_path))
+        return findings.probe(devices, common)
+
+    def _hooks(self, host: Host, version: str | None, machine: str, findings: Findings) -> Edits:
+        if self.cdi_hook:
+            with findings.about("nvidia-cdi-hook"):
+                return driver.hook_edits(host, self, version, machine)
+        return Edits()

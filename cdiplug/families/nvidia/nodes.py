@@ -1,0 +1,63 @@
+"""NVIDIA's nodes. No udev event makes them: they appear when a privileged program first uses the driver."""
+
+from collections.abc import Iterable, Iterator
+
+from cdiplug.edits import Edits, Node
+from cdiplug.errors import HostError
+from cdiplug.families.findings import Findings, mounts, optional_nodes, required_node, tool_failure
+from cdiplug.families.nvidia.settings import Settings
+from cdiplug.families.nvidia.smi import TOOL_FOLDERS
+from cdiplug.host.host import Host
+
+_OR_OPT_IN = "as root, or set create_nodes = true under [nvidia]"
+
+
+def gpu_node(host: Host, minor: int) -> Node:
+    return required_node(host, f"/dev/nvidia{minor}", f"run `nvidia-modprobe -c {minor}` {_OR_OPT_IN}")
+
+
+def create_missing(host: Host, minors: Iterable[int]) -> None:
+    """Have nvidia-modprobe make the GPUs' nodes, the control node and the uvm nodes."""
+    missing = [minor for minor in minors if not host.node(f"/dev/nvidia{minor}")]
+    missing += [] if host.node("/dev/nvidiactl") else [255]
+    calls = [[word for minor in missing for word in ("-c", str(minor))]] if missing else []
+    calls += [] if host.node("/dev/nvidia-uvm") else [["-u", "-c", "0"]]
+    for arguments in calls:
+        tool = host.driver.which("nvidia-modprobe", TOOL_FOLDERS)
+        if tool is None:
+            raise HostError("create_nodes is set, but nvidia-modprobe is not installed", "install it")
+        output = host.driver.run(tool, *arguments)
+        if output.status:
+            raise tool_failure(tool, output, "run as root, and check that the modules match the running kernel")
+
+
+def shared_edits(host: Host, settings: Settings, findings: Findings) -> Iterator[Edits]:
+    with findings.about("/dev/nvidiactl", ready=False):
+        yield Edits(nodes=(required_node(host, "/dev/nvidiactl", f"run `nvidia-modprobe -c 255` {_OR_OPT_IN}"),))
+    with findings.about("/dev/nvidia-uvm"):
+        remedy = f"CUDA cannot start without it: run `nvidia-modprobe -u -c 0` {_OR_OPT_IN}, then generate again"
+        yield Edits(nodes=(required_node(host, "/dev/nvidia-uvm", remedy),))
+        yield optional_nodes(host, ["/dev/nvidia-uvm-tools"])
+    if settings.wants("graphics display"):
+        with findings.about("/dev/nvidia-modeset"):
+            yield optional_nodes(host, ["/dev/nvidia-modeset"])
+    for channel in settings.imex_channels:
+        path = f"/dev/nvidia-caps-imex-channels/channel{channel}"
+        with findings.about(path):
+            yield Edits(nodes=(required_node(host, path, "create the channel, or remove it from imex_channels"),))
+    for setting, pattern, module in (
+        ("gds", r"nvidia-fs\d+", "nvidia_fs"),
+        ("gdrcopy", "gdrdrv", "gdrdrv"),
+        ("nvswitch", r"nvidia-nvswitch(\d+|ctl)", "nvidia"),
+    ):
+        if getattr(settings, setting):
+            with findings.about(setting):
+                names = host.names("/dev", pattern) or host.driver.names("/dev", pattern)
+                if not names:
+                    raise HostError(
+                        f"{setting} is set, but its nodes do not exist",
+                        f"load the {module} module and create them, or remove {setting} from the config",
+                    )
+                yield optional_nodes(host, [f"/dev/{name}" for name in names])
+                if setting == "gds":
+                    yield mounts(host.mount("/run/udev"), host.holding("/etc/cufile.json").mount("/etc/cufile.json"))

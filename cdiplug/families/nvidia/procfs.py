@@ -1,0 +1,82 @@
+"""What NVIDIA's kernel module publishes. It is enough for a whole GPU."""
+
+import re
+from typing import NamedTuple
+
+from cdiplug.address import pci_address, pci_order
+from cdiplug.errors import HostError
+from cdiplug.families.outline import valid_uuid
+from cdiplug.host.host import Host
+
+_ROOT = "/proc/driver/nvidia"
+SEE_LOG = "look in the kernel log for lines with NVRM"
+
+
+class Information(NamedTuple):
+    model: str | None = None
+    uuid: str | None = None
+    minor: int | None = None  # N of /dev/nvidiaN. It is neither the index nor the place on the bus.
+    excluded: bool = False
+
+
+def driver_version(host: Host) -> str | None:
+    """The loaded module's version, as text: leading zeros matter."""
+    return parse_version(host.read("/sys/module/nvidia/version") or host.read(f"{_ROOT}/version") or "")
+
+
+def parse_version(text: str) -> str | None:
+    # The second line has the compiler's version.
+    words = text.partition("\n")[0].split()
+    return next((word for word in words if re.fullmatch(r"[0-9]+(\.[0-9]+)+", word)), None)
+
+
+def addresses(host: Host) -> list[str]:
+    return sorted((name for name in host.names(f"{_ROOT}/gpus") if pci_address(name) == name), key=pci_order)
+
+
+def information(host: Host, address: str) -> Information:
+    path = f"{_ROOT}/gpus/{address}/information"
+    text = host.read(path)
+    if text is None:
+        raise HostError(host.absence(path), SEE_LOG)
+    return parse_information(text)
+
+
+def parse_information(text: str) -> Information:
+    fields = _fields(text)
+    return Information(
+        model=None if fields.get("Model") in ("", "Unknown") else fields.get("Model"),
+        uuid=valid_uuid(fields.get("GPU UUID")),
+        minor=_number(fields.get("Device Minor")),
+        excluded="Yes" in (fields.get("GPU Excluded"), fields.get("Blacklisted")),
+    )
+
+
+def has_mig_instances(host: Host, minor: int) -> bool:
+    return bool(host.names(f"{_ROOT}/capabilities/gpu{minor}/mig", r"gi\d+"))
+
+
+def mig_capabilities(host: Host, minor: int, gpu_instance: int, compute_instance: int) -> list[str]:
+    """The /proc files that grant a MIG device: its GPU instance's, then its compute instance's."""
+    folder = f"{_ROOT}/capabilities/gpu{minor}/mig/gi{gpu_instance}"
+    return [f"{folder}/access", f"{folder}/ci{compute_instance}/access"]
+
+
+def capability_node(host: Host, capability: str) -> str:
+    minor = _number(_fields(host.read(capability) or "").get("DeviceFileMinor"))
+    if minor is None:
+        key = capability.removeprefix(f"{_ROOT}/capabilities/").replace("/mig/", "/")
+        listed = re.search(rf"(?m)^{key} ([0-9]+)$", host.read("/proc/driver/nvidia-caps/mig-minors") or "")
+        minor = _number(listed[1] if listed else None)
+    # 1 and 2 would let a container repartition the card and watch its other instances.
+    if minor is None or minor <= 2:
+        raise HostError(f"{capability} names no node for this MIG instance", "create the instance again")
+    return f"/dev/nvidia-caps/nvidia-cap{minor}"
+
+
+def _fields(text: str) -> dict[str, str]:
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch("[0-9]{1,9}", text) else None

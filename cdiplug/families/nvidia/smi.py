@@ -1,0 +1,105 @@
+"""nvidia-smi, for what only NVML knows: indices, memory and MIG instances."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cdiplug.address import pci_address, pci_order
+from cdiplug.families import outline
+from cdiplug.families.findings import tool_failure
+from cdiplug.host.host import Host
+from cdiplug.host.libraries import Library
+from cdiplug.host.source import Output
+
+# Beside the usual places: Gentoo, Debian, NixOS, WSL2.
+TOOL_FOLDERS = ("/usr/bin", "/opt/bin", "/usr/lib/nvidia/current", "/run/current-system/sw/bin", "/usr/lib/wsl/lib")
+REMEDY = "run it by hand, and look in the kernel log for lines with NVRM"
+
+
+class Report(NamedTuple):
+    gpus: dict[str, outline.Section]  # By address, in the order of their indices.
+    lost: dict[str, str]  # By address: the tool's reason.
+    attached: int | None
+    driver_version: str | None
+
+    @property
+    def whole(self) -> bool:
+        """Some drivers stop at the first lost GPU, and say nothing of the rest."""
+        return bool(self.gpus) and len(self.gpus.keys() | self.lost.keys()) >= (self.attached or 0)
+
+    def indices(self) -> dict[str, int]:
+        # A lost GPU keeps its index. Its line may be on the other stream, but indices follow the bus.
+        order = sorted(self.gpus.keys() | self.lost.keys(), key=pci_order) if self.lost else self.gpus
+        return {address: index for index, address in enumerate(order)}
+
+
+class Instance(NamedTuple):
+    """A MIG device. Its index is neither of its two ids."""
+
+    part: int
+    gpu_instance: int
+    compute_instance: int
+    memory_bytes: int | None
+    profile: str | None
+    uuid: str | None
+
+
+class Tool:
+    def __init__(self, host: Host, path: str, libraries: Sequence[Library]) -> None:
+        self.path = path
+        self._tree = host.driver
+        # Below a driver root, the loader does not find NVML. That whole directory would bring another libc along.
+        nvml = [self._tree._prefix + library.path for library in libraries if library.stem == "libnvidia-ml"]
+        self._env = {"LD_PRELOAD": nvml[0]} if nvml and self._tree._prefix else {}
+
+    @staticmethod
+    def find(host: Host, libraries: Sequence[Library], folders: Sequence[str] = ()) -> "Tool | None":
+        path = host.driver.which("nvidia-smi", (*TOOL_FOLDERS, *folders))
+        return Tool(host, path, libraries) if path else None
+
+    def query(self) -> tuple[Report, Output]:
+        output = self._tree.run(self.path, "-q", env=self._env)
+        return parse_query(f"{output.stdout}\n{output.stderr}"), output
+
+    def mig_names(self) -> dict[tuple[int, int], tuple[str, str | None]]:
+        """Only -L has the profiles and UUIDs of MIG devices."""
+        output = self._tree.run(self.path, "-L", env=self._env)
+        names = parse_list(output.stdout)
+        if not names:
+            raise tool_failure(f"{self.path} -L", output, REMEDY)
+        return names
+
+
+def parse_query(text: str) -> Report:
+    root, lost = outline.parse(text), {}
+    for where, reason in re.findall(r"Unable to determine the device handle for GPU ?(?:\d+: )?(\S+): (.*)", text):
+        if address := pci_address(where):
+            lost[address] = reason.strip()[:200]
+    version = re.match(r"[0-9]+(\.[0-9]+)+", root.text("KMD Version") or root.text("Driver Version") or "")
+    return Report(root.cards("GPU"), lost, root.integer("Attached GPUs"), version[0] if version else None)
+
+
+def parse_list(text: str) -> dict[tuple[int, int], tuple[str, str | None]]:
+    """Each MIG device's profile and UUID, by its GPU's index and its own."""
+    names, gpu = {}, None
+    for line in text.splitlines():
+        if match := re.match(r"GPU ([0-9]{1,4}):", line):
+            gpu = int(match[1])
+        elif gpu is not None and (match := re.match(r"\s+MIG (\S+) +Device +([0-9]{1,4}): \(UUID: (\S+)\)", line)):
+            # Old drivers write MIG-GPU-<uuid>/<gi>/<ci>, which cannot be a CDI name.
+            names[gpu, int(match[2])] = match[1], outline.valid_uuid(match[3])
+    return names
+
+
+def mig_enabled(gpu: outline.Section) -> bool:
+    return gpu.text("MIG Mode", "Current") == "Enabled"
+
+
+def instances(gpu: outline.Section, index: int, names: dict[tuple[int, int], tuple[str, str | None]]) -> list[Instance]:
+    found = []
+    for section in gpu.all("MIG Device"):
+        part, gi, ci = (section.integer(key) for key in ("Index", "GPU Instance ID", "Compute Instance ID"))
+        if part is not None and gi is not None and ci is not None:
+            memory = section.size("Shared FB Memory Usage", "Total") or section.size("FB Memory Usage", "Total")
+            found.append(Instance(part, gi, ci, memory, *names.get((index, part), (None, None))))
+    return found

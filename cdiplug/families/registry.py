@@ -1,0 +1,65 @@
+"""Which families there are."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+
+import attrs
+
+from cdiplug.errors import InputError
+from cdiplug.families.manager import Manager
+
+Factory = Callable[..., Manager]
+
+_GROUP = "cdiplug.managers"
+_BUILT_IN = {"nvidia": "Nvidia", "hygon": "Hygon", "kunlunxin": "Kunlunxin", "intel": "Intel"}
+
+
+@attrs.frozen(kw_only=True)
+class Registry:
+    """Manager classes by name. The name is that of the family's table in the config."""
+
+    managers: Mapping[str, Factory] = attrs.field(factory=dict)
+    failures: Mapping[str, str] = attrs.field(factory=dict)  # Why an installed manager did not load.
+
+    @staticmethod
+    def default() -> "Registry":
+        """The built-in managers, and those that installed packages offer as ``cdiplug.managers`` entry points."""
+        managers = {name: getattr(import_module(f"cdiplug.families.{name}"), cls) for name, cls in _BUILT_IN.items()}
+        failures = {}
+        if _any_entry_point():
+            from importlib.metadata import entry_points
+
+            for entry in sorted(entry_points(group=_GROUP), key=lambda entry: entry.name):
+                try:
+                    if entry.name in managers:
+                        raise InputError("another manager has that name", "rename the entry point")
+                    managers[entry.name] = entry.load()
+                except (Exception, SystemExit) as error:
+                    failures[entry.name] = f"{entry.value} does not load: {type(error).__name__}: {error}"
+        return Registry(managers=managers, failures=failures)
+
+    def register(self, name: str, manager: Factory) -> "Registry":
+        """A registry with one more manager class, which replaces any of that name."""
+        return attrs.evolve(self, managers={**self.managers, name: manager})
+
+
+def _any_entry_point() -> bool:
+    """Whether importlib.metadata is worth asking: importing it takes longer than probing a host."""
+    for folder in sys.path:
+        try:
+            names = os.listdir(folder or ".")
+        except NotADirectoryError:
+            return True  # A zip archive.
+        except OSError:
+            continue
+        for name in names:
+            if name.endswith((".dist-info", ".egg-info")):
+                try:
+                    with open(os.path.join(folder, name, "entry_points.txt"), "rb") as file:
+                        if _GROUP.encode() in file.read():
+                            return True
+                except OSError:
+                    continue
+    return False

@@ -1,0 +1,36 @@
+"""Asking Intel's DRM drivers for a card's local memory, which mainline kernels put in no file."""
+
+import fcntl
+import struct
+from array import array
+
+_XE_QUERY, _XE_REGIONS = 0xC0286440, 1
+_I915_QUERY, _I915_REGIONS = 0xC0106479, 4
+_REGION = struct.Struct("<H6xQ72x")  # Class and size; the two drivers agree on this much.
+_LOCAL = 1
+
+
+def local_memory(descriptor: int, driver: str) -> int | None:
+    """Bytes of device memory over all tiles. None where there is none, as on an integrated GPU."""
+    ask, header = (_ask_xe, 8) if driver == "xe" else (_ask_i915, 16)
+    size = ask(descriptor, 0, 0)  # The first call only learns the length.
+    if not header <= size <= 65536:
+        return None
+    reply = array("B", bytes(size))
+    if ask(descriptor, size, reply.buffer_info()[0]) <= 0:
+        return None
+    count = min(struct.unpack_from("<I", reply)[0], (size - header) // _REGION.size)
+    regions = (_REGION.unpack_from(reply, header + number * _REGION.size) for number in range(count))
+    return sum(length for kind, length in regions if kind == _LOCAL) or None
+
+
+def _ask_xe(descriptor: int, size: int, address: int) -> int:
+    query = bytearray(struct.pack("<QIIQ16x", 0, _XE_REGIONS, size, address))
+    fcntl.ioctl(descriptor, _XE_QUERY, query)
+    return int(struct.unpack_from("<I", query, 12)[0])
+
+
+def _ask_i915(descriptor: int, size: int, address: int) -> int:
+    item = array("B", struct.pack("<QiIQ", _I915_REGIONS, size, 0, address))
+    fcntl.ioctl(descriptor, _I915_QUERY, bytearray(struct.pack("<IIQ", 1, 0, item.buffer_info()[0])))
+    return int(struct.unpack_from("<i", item, 8)[0])

@@ -1,0 +1,43 @@
+"""The two things that the loader asks of a shared library: its architecture and its SONAME."""
+
+import os
+import struct
+
+_MACHINES = {(3, 1): "i386", (62, 2): "x86_64", (183, 2): "aarch64", (21, 2): "ppc64le"}
+_LOAD, _DYNAMIC = 1, 2
+_STRTAB, _SONAME = 5, 14
+# By ELF class: e_phoff, e_phentsize and e_phnum; p_type, p_offset, p_vaddr and p_filesz; d_tag and d_val.
+_LAYOUTS = {1: ("<28xI10xHH", "<III4xI", "<II"), 2: ("<32xQ14xHH", "<I4xQQ8xQ", "<QQ")}
+
+
+def describe(descriptor: int) -> dict[str, str | None] | None:
+    """None for a file that is not little-endian ELF of an architecture that has these drivers."""
+    head = os.pread(descriptor, 2048, 0)
+    if len(head) < 20 or head[:4] != b"\x7fELF" or head[5] != 1:
+        return None
+    machine = _MACHINES.get((int.from_bytes(head[18:20], "little"), head[4]))
+    if machine is None:
+        return None
+    try:
+        soname = _soname(descriptor, head)
+    except (struct.error, OverflowError, OSError):
+        soname = None
+    return {"machine": machine, "soname": soname}
+
+
+def _soname(descriptor: int, head: bytes) -> str | None:
+    header, segment, tag = _LAYOUTS[head[4]]
+    start, size, count = struct.unpack_from(header, head)
+    table = head[start:] if start + size * count <= len(head) else os.pread(descriptor, 65536, start)
+    segments = [struct.unpack_from(segment, table, size * number) for number in range(min(count, 256))]
+    tags: dict[int, int] = {}
+    for kind, offset, _, length in segments:
+        if kind == _DYNAMIC:
+            tags = dict(struct.iter_unpack(tag, os.pread(descriptor, min(length, 65536), offset)))
+    if _SONAME in tags and _STRTAB in tags:
+        where = tags[_STRTAB] + tags[_SONAME]
+        for kind, offset, address, length in segments:
+            if kind == _LOAD and address <= where < address + length:
+                name = os.pread(descriptor, 256, offset + where - address).partition(b"\0")[0]
+                return name.decode(errors="replace") or None
+    return None

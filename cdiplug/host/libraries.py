@@ -1,0 +1,134 @@
+"""Finding a driver's shared libraries on any distribution, and placing them where any image looks."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cdiplug.edits import Mount
+from cdiplug.errors import HostError
+from cdiplug.host.host import Host
+
+TRIPLETS = {
+    "x86_64": "x86_64-linux-gnu",
+    "aarch64": "aarch64-linux-gnu",
+    "ppc64le": "powerpc64le-linux-gnu",
+    "i386": "i386-linux-gnu",
+}
+_USUAL = (
+    *(f"{base}/{triplet}" for base in ("/usr/lib", "/lib") for triplet in TRIPLETS.values()),
+    *("/usr/lib64", "/lib64", "/usr/lib", "/lib", "/usr/lib32", "/run/opengl-driver/lib", ""),
+)
+_FILE_NAME = re.compile(r"\w[\w.+-]*")
+
+
+class Library(NamedTuple):
+    path: str  # Of the file itself, in the tree that was searched.
+    soname: str
+    machine: str
+    names: tuple[str, ...]  # The file's own name, and those of the links to it.
+
+    @property
+    def stem(self) -> str:
+        return self.soname.partition(".so")[0]
+
+    def has_version(self, version: str) -> bool:
+        return any(name.endswith(f".so.{version}") for name in self.names)
+
+
+class Found(NamedTuple):
+    libraries: list[Library]  # 64-bit, in search order.
+    compat32: list[Library]
+    broken: dict[str, HostError]  # By path.
+
+
+def locate(tree: Host, pattern: str, *, first: Sequence[str] = (), below: Sequence[str] = ()) -> Found:
+    """The libraries with a name that matches, each file once.
+
+    The search covers ``first``, the usual directories, the loader's, and ``below`` each of them.
+    """
+    broken: dict[str, HostError] = {}
+    names: dict[str, list[str]] = {}
+    for folder in _folders(tree, (*first, *_USUAL, *_loader_folders(tree)), below, broken):
+        try:
+            listed = tree.names(folder, pattern)
+        except HostError as error:
+            broken[folder] = error
+            continue
+        for name in listed:
+            path = f"{folder.rstrip('/')}/{name}"
+            try:
+                real = tree.resolve(path)
+                if real is None:
+                    raise HostError(tree.absence(path), "reinstall the driver's libraries, or remove the link")
+            except HostError as error:
+                broken[path] = error
+            else:
+                names.setdefault(real, [real.rpartition("/")[2]]).append(name)
+    found = [library for path, known in names.items() if (library := _library(tree, path, known, broken))]
+    wide = [library for library in found if library.machine != "i386"]
+    # A tree read from another machine may hold no library of the reader's own architecture.
+    native = [library for library in wide if library.machine == tree.machine] or wide
+    return Found(native, [library for library in found if library.machine == "i386"], broken)
+
+
+def one_per_soname(libraries: Iterable[Library]) -> list[Library]:
+    """Of several copies, the first that the host's own loader would reach by that name, else the first."""
+    chosen: dict[str, Library] = {}
+    for library in sorted(libraries, key=lambda library: library.soname not in library.names):
+        chosen.setdefault(library.soname, library)
+    return list(chosen.values())
+
+
+def container_folders(machine: str, setting: Sequence[str] | None) -> Sequence[str]:
+    """Where to bind. The image's distribution is unknown: Debian's loader searches one, RHEL's the other."""
+    if machine == "i386":
+        return f"/usr/lib/{TRIPLETS[machine]}", "/usr/lib32"
+    return (f"/usr/lib/{TRIPLETS[machine]}", "/usr/lib64") if setting is None else setting
+
+
+def bind(tree: Host, library: Library, names: Iterable[str], setting: Sequence[str] | None) -> list[Mount]:
+    """Mounts that let a program load the library by these names, with no cache entry and no hook."""
+    source, folders = tree.runtime_path(library.path), container_folders(library.machine, setting)
+    return [Mount(host_path=source, container_path=f"{folder}/{name}") for name in names for folder in folders]
+
+
+def _loader_folders(tree: Host) -> list[str]:
+    with contextlib.suppress(HostError):
+        cached = tree._inspect("/etc/ld.so.cache", "ld-cache-dirs")
+        if isinstance(cached, list):
+            return [str(folder) for folder in cached]
+        files = [f"/etc/ld.so.conf.d/{name}" for name in tree.names("/etc/ld.so.conf.d", r".+\.conf")]
+        lines = (line for path in ("/etc/ld.so.conf", *files) for line in (tree.read(path) or "").splitlines())
+        return [line.partition("#")[0].strip() for line in lines if line.lstrip().startswith("/")]
+    return []
+
+
+def _folders(tree: Host, bases: Sequence[str], below: Sequence[str], broken: dict[str, HostError]) -> list[str]:
+    def existing(paths: Iterable[str]) -> dict[str, None]:
+        found: dict[str, None] = {}
+        for path in paths:
+            try:
+                if real := tree.resolve(path):
+                    found[real] = None
+            except HostError as error:
+                broken[path] = error
+        return found
+
+    tops = existing(dict.fromkeys(bases))
+    return list(tops | existing(f"{top.rstrip('/')}/{name}" for top in tops for name in below))
+
+
+def _library(tree: Host, path: str, names: list[str], broken: dict[str, HostError]) -> Library | None:
+    try:
+        facts = tree._inspect(path, "elf")
+    except HostError as error:
+        broken[path] = error
+        return None
+    if not isinstance(facts, dict) or facts.get("machine") not in tuple(TRIPLETS):
+        return None
+    soname = facts.get("soname")
+    # The SONAME becomes a path in the container, so it must be a plain file name.
+    if not isinstance(soname, str) or not _FILE_NAME.fullmatch(soname):
+        soname = min(names, key=lambda name: (".so." not in name, len(name)))
+    return Library(path, soname, facts["machine"], tuple(dict.fromkeys(names)))

@@ -1,0 +1,99 @@
+"""The running machine, or a tree of it mounted at some root."""
+
+import errno
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from re import Pattern
+from typing import Any
+
+from cdiplug.errors import HostError
+from cdiplug.files import decode
+from cdiplug.host import drm_ioctl, elf, ld_cache, pci_ids
+from cdiplug.host.source import Entry, Output
+
+_TEXT_LIMIT = 1 << 20
+_TYPES = {stat.S_IFDIR: "dir", stat.S_IFREG: "file", stat.S_IFCHR: "char", stat.S_IFSOCK: "socket"}
+# Snapshots store answers under these names.
+_QUERIES = {
+    "elf": elf.describe,
+    "ld-cache-dirs": ld_cache.folders,
+    "pci-name": pci_ids.model,
+    "drm-memory": drm_ioctl.local_memory,
+}
+
+
+class LiveSource:
+    def __init__(self, root: str) -> None:
+        self.root = root.rstrip("/")
+        self.machine = os.uname().machine
+
+    def lstat(self, path: str) -> Entry | None:
+        try:
+            status = os.lstat(self.root + path)
+            kind = stat.S_IFMT(status.st_mode)
+            if kind == stat.S_IFLNK:
+                return Entry("link", target=os.readlink(self.root + path))
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        except OSError as error:
+            raise _unreadable(path, error) from error
+        return Entry(
+            _TYPES.get(kind, "other"),
+            stat.S_IMODE(status.st_mode),
+            status.st_uid,
+            status.st_gid,
+            os.major(status.st_rdev),
+            os.minor(status.st_rdev),
+        )
+
+    def names(self, path: str, pattern: Pattern[str]) -> list[str]:
+        try:
+            return list(filter(pattern.fullmatch, os.listdir(self.root + path)))
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise _unreadable(path, error) from error
+
+    def text(self, path: str) -> str | None:
+        data = b""
+        try:
+            descriptor = self._open(path)
+            try:
+                # procfs and sysfs report no sizes, and hand out a page at a time.
+                while chunk := os.read(descriptor, 16384):
+                    data += chunk
+                    if len(data) > _TEXT_LIMIT:
+                        raise HostError(f"{path} is larger than 1 MiB", "check that it is the file it should be")
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise _unreadable(path, error) from error
+        return decode(data, "replace")
+
+    def inspect(self, path: str, query: str) -> Any:
+        name, *arguments = query.split()
+        try:
+            descriptor = self._open(path)
+            try:
+                return _QUERIES[name](descriptor, *arguments)  # type: ignore[operator]
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _unreadable(path, error) from error
+
+    def run(self, argv: Sequence[str], env: Mapping[str, str], timeout: float) -> Output:
+        from cdiplug.host.tools import run_tool
+
+        return run_tool(argv, env, timeout, self.root)
+
+    def _open(self, path: str) -> int:
+        return os.open(self.root + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _unreadable(path: str, error: OSError) -> HostError:
+    denied = error.errno in (errno.EACCES, errno.EPERM)
+    remedy = "run as root" if denied else "look in the kernel log for a driver or disk error"
+    return HostError(f"cannot read {path}: {error.strerror}", remedy)

@@ -1,0 +1,105 @@
+"""The PCI functions in sysfs."""
+
+import contextlib
+from typing import NamedTuple
+
+from cdiplug.address import pci_order
+from cdiplug.errors import HostError
+from cdiplug.host.host import Host
+
+_DEVICES = "/sys/bus/pci/devices"
+_DATABASES = (
+    "/usr/share/misc/pci.ids",
+    "/usr/share/hwdata/pci.ids",
+    "/usr/share/pci.ids",
+    "/usr/share/misc/pci.ids.gz",
+    "/usr/share/hwdata/pci.ids.gz",
+    "/usr/share/pci.ids.gz",
+)
+
+
+class Function(NamedTuple):
+    """Ids are four lower-case hex digits; ``pci_class`` is the class and subclass."""
+
+    address: str
+    path: str
+    vendor: str
+    device: str
+    pci_class: str
+    driver: str | None
+    numa_node: int | None
+    virtual: bool  # An SR-IOV virtual function.
+
+    @property
+    def passed_through(self) -> bool:
+        """Set aside for a virtual machine, by vfio-pci or a vendor's variant of it."""
+        return self.driver is not None and ("vfio" in self.driver or self.driver in ("pci-stub", "pciback"))
+
+
+class Bus(NamedTuple):
+    """One pass over the bus, which all families share."""
+
+    addresses: dict[str, list[str]]  # By vendor.
+    unreadable: dict[str, HostError]  # By address. Any family may have lost a card here.
+
+
+def survey(host: Host) -> Bus:
+    return host._once(("pci",), lambda: _survey(host))
+
+
+def scan(host: Host, *vendors: str) -> list[Function]:
+    """These vendors' functions, in address order."""
+    bus, found = survey(host), []
+    for vendor in vendors:
+        for address in bus.addresses.get(vendor, ()):
+            try:
+                found.append(_function(host, address, vendor))
+            except HostError as error:
+                bus.unreadable[address] = error
+    return sorted(found, key=lambda function: pci_order(function.address))
+
+
+def model_name(host: Host, function: Function) -> str:
+    """The name in the host's pci.ids, else the ids themselves."""
+
+    def look_up() -> str:
+        for path in _DATABASES:
+            with contextlib.suppress(HostError):
+                name = host._inspect(path, f"pci-name {function.vendor} {function.device}")
+                if isinstance(name, str):
+                    return name
+        return f"{function.vendor}:{function.device}"
+
+    return host._once(("pci-name", function.vendor, function.device), look_up)
+
+
+def _survey(host: Host) -> Bus:
+    bus = Bus({}, {})
+    for address in host.names(_DEVICES, r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"):
+        try:
+            bus.addresses.setdefault(_hex(host, f"{_DEVICES}/{address}/vendor", 4), []).append(address)
+        except HostError as error:
+            bus.unreadable[address] = error
+    return bus
+
+
+def _function(host: Host, address: str, vendor: str) -> Function:
+    path = f"{_DEVICES}/{address}"
+    numa_node = host.read_int(f"{path}/numa_node")
+    return Function(
+        address=address,
+        path=path,
+        vendor=vendor,
+        device=_hex(host, f"{path}/device", 4),
+        pci_class=_hex(host, f"{path}/class", 6)[:4],
+        driver=host.link_name(f"{path}/driver"),
+        numa_node=numa_node if numa_node is not None and numa_node >= 0 else None,
+        virtual=host.link_name(f"{path}/physfn") is not None,
+    )
+
+
+def _hex(host: Host, path: str, digits: int) -> str:
+    try:
+        return f"{int(host.read(path) or '', 16):0{digits}x}"
+    except ValueError:
+        raise HostError(f"{path} is missing or holds no id", "rescan the PCI bus, or reboot") from None

@@ -1,0 +1,140 @@
+"""The snapshot format, and replaying it. docs/snapshots.md describes the format."""
+
+import json
+from collections.abc import Mapping, Sequence
+from re import Pattern
+from typing import Any
+
+from cdiplug.errors import HostError, InputError
+from cdiplug.files import StrPath, read_text
+from cdiplug.host.source import FOLDER, Entry, Output
+
+FORMAT, VERSION = "cdiplug-snapshot", 1
+_SIZE_LIMIT = 64 << 20
+_DEFAULT_MODES = {"dir": 0o755, "file": 0o644, "link": 0, "char": 0o666, "socket": 0o777, "other": 0}
+_FIELDS = {"type": str, "mode": str, "target": str, "text": str, "facts": dict, "errors": dict}
+
+
+class Replay:
+    """A source that answers from a snapshot. What the snapshot lacks is absent or unknown."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        self.machine: str = _typed(document, "machine", str, "the snapshot")
+        self._paths: dict[str, dict[str, Any]] = _typed(document, "paths", dict, "the snapshot")
+        self._entries = {path: _entry(path, fields) for path, fields in self._paths.items()}
+        self._commands = dict(map(_command, _typed(document, "commands", list, "the snapshot")))
+        self._children: dict[str, set[str]] = {}
+        for path in self._paths:
+            while path:
+                path, _, name = path.rpartition("/")
+                self._children.setdefault(path or "/", set()).add(name)
+
+    def lstat(self, path: str) -> Entry | None:
+        self._fail_as_recorded(path, "stat")
+        return self._entries.get(path) or (FOLDER if path in self._children else None)
+
+    def names(self, path: str, pattern: Pattern[str]) -> list[str]:
+        self._fail_as_recorded(path, "list")
+        return [name for name in self._children.get(path, ()) if name and pattern.fullmatch(name)]
+
+    def text(self, path: str) -> str | None:
+        self._fail_as_recorded(path, "read")
+        return self._paths[path].get("text")
+
+    def inspect(self, path: str, query: str) -> Any:
+        self._fail_as_recorded(path, query)
+        return self._paths[path].get("facts", {}).get(query)
+
+    def run(self, argv: Sequence[str], env: Mapping[str, str], timeout: float) -> Output:
+        result = self._commands.get(tuple(argv))
+        if result is None:
+            raise HostError(f"the snapshot holds no output of `{' '.join(argv)}`", "record the host again")
+        if isinstance(result, HostError):
+            raise HostError(result.message, result.remedy)
+        return result
+
+    def _fail_as_recorded(self, path: str, call: str) -> None:
+        if error := self._paths.get(path, {}).get("errors", {}).get(call):
+            raise HostError(error["message"], error["remedy"])
+
+
+def load(path: StrPath) -> Replay:
+    text = read_text(path, what="snapshot", limit=_SIZE_LIMIT)
+    remedy = "record it again with `cdiplug snapshot FILE`"
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}", remedy) from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(f"{path} is not a cdiplug snapshot", remedy)
+    if document.get("version") != VERSION:
+        raise InputError(
+            f"{path} has snapshot version {document.get('version')!r}, and this cdiplug reads version {VERSION}",
+            "upgrade cdiplug",
+        )
+    try:
+        return Replay(document)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}", remedy) from error
+
+
+def dump(document: Mapping[str, Any]) -> str:
+    """JSON with a line for each path and for each line that a tool printed, so that it reads and diffs well."""
+    head = [f" {json.dumps(key)}: {json.dumps(document[key])}" for key in document if key not in ("paths", "commands")]
+    paths = ",\n".join(
+        f"  {json.dumps(path)}: {json.dumps(entry)}" for path, entry in sorted(document["paths"].items())
+    )
+    commands = json.dumps(document["commands"], indent=1).replace("\n", "\n ")
+    return "{\n" + ",\n".join([*head, f' "paths": {{\n{paths}\n }}', f' "commands": {commands}']) + "\n}\n"
+
+
+def entry_fields(entry: Entry) -> dict[str, Any]:
+    """An entry as the format has it, without the values that go without saying."""
+    fields: dict[str, Any] = {"type": entry.type}
+    if entry.type == "char":
+        fields |= {"major": entry.major, "minor": entry.minor}
+    if entry.mode != _DEFAULT_MODES[entry.type]:
+        fields["mode"] = f"{entry.mode:04o}"
+    return fields | {key: getattr(entry, key) for key in ("uid", "gid", "target") if getattr(entry, key)}
+
+
+def _entry(path: str, fields: Any) -> Entry:
+    if not path.startswith("/") or len(path) > 4096 or not isinstance(fields, dict):
+        raise ValueError(f"{path[:200]!r} in paths must be an absolute path that holds an object")
+    for key in fields.keys() & _FIELDS.keys():
+        _typed(fields, key, _FIELDS[key], path)
+    numbers = {key: _typed(fields, key, int, path) for key in ("uid", "gid", "major", "minor") if key in fields}
+    for error in fields.get("errors", {}).values():
+        _error(error, path)
+    kind = fields.get("type")
+    if kind not in _DEFAULT_MODES:
+        raise ValueError(f"type of {path} must be one of {', '.join(_DEFAULT_MODES)}")
+    mode = fields.get("mode", f"{_DEFAULT_MODES[kind]:o}")
+    if not mode or mode.strip("01234567"):
+        raise ValueError(f"mode of {path} must be octal digits")
+    return Entry(kind, int(mode, 8), target=fields.get("target", ""), **numbers)
+
+
+def _command(command: Any) -> tuple[tuple[str, ...], Output | HostError]:
+    argv = tuple(_strings(command, "argv"))
+    if "error" in command:
+        return argv, _error(command["error"], "a command")
+    stdout, stderr = ("\n".join(_strings(command, key)) for key in ("stdout", "stderr"))
+    return argv, Output(_typed(command, "status", int, "a command"), stdout, stderr)
+
+
+def _error(fields: Any, owner: str) -> HostError:
+    return HostError(*(_typed(fields, key, str, f"the error of {owner}") for key in ("message", "remedy")))
+
+
+def _strings(command: Any, key: str) -> list[str]:
+    items: list[str] = _typed(command, key, list, "a command")
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError(f"{key} of a command must hold strings")
+    return items
+
+
+def _typed(fields: Any, key: str, kind: type, owner: str) -> Any:
+    if not isinstance(fields, dict) or not isinstance(fields.get(key), kind):
+        raise ValueError(f"{key} of {owner} is missing or not of type {kind.__name__}")
+    return fields[key]

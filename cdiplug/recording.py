@@ -1,0 +1,38 @@
+"""Recording a host for replay."""
+
+import os
+
+from cdiplug.config import DEFAULT_PATH, Config, to_toml
+from cdiplug.families.registry import Registry
+from cdiplug.files import StrPath, replace_file
+from cdiplug.host.host import Host
+from cdiplug.inventory import Inventory, discover
+
+
+def write_snapshot(
+    path: StrPath,
+    *,
+    host: Host | None = None,
+    config: Config | None = None,
+    registry: Registry | None = None,
+    redact: bool = True,
+) -> Inventory:
+    """Probe a host, save what was read for `Host.from_snapshot`, and return what was found.
+
+    Serial numbers and UUIDs are replaced unless ``redact`` is false.
+    """
+    from cdiplug.host import recorder, redaction, snapshot
+
+    host = Host() if host is None else host
+    config = Config.of(host) if config is None else config
+    source = recorder.Recorder(host._source)
+    inventory = discover(host=host._view(_source=source), config=config, registry=registry)
+    document = source.document()
+    if config != Config():
+        # The settings decided what was read, so they go along, wherever they came from.
+        document["paths"][DEFAULT_PATH] = {"type": "file", "text": to_toml(config)}
+    if redact:
+        document = redaction.redact(document, (device.uuid for device in inventory.devices if device.uuid))
+    text = snapshot.dump({**document, "redacted": redact})
+    replace_file(os.fspath(path), text, mode=0o644 if redact else 0o600)
+    return inventory

@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Unpacks real container runtimes and NVIDIA's real user-space driver below the given folder.
+# Nothing is installed on the system. A part that cannot be had leaves NAME.missing with the
+# reason, which the tests then give as their reason to skip (or, in CI, to fail).
+set -uo pipefail
+mkdir -p "${1:?usage: fetch.sh FOLDER}"
+into=$(realpath "$1")
+keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+
+# Prints why no part can be fetched on this machine, if so.
+obstacle() {
+  if [ "$(id -u)" != 0 ]; then
+    echo "real runtimes need root"
+  elif ! command -v apt-get >/dev/null || [ ! -f "$keyring" ]; then
+    echo "real runtimes come from Debian's packages, and this machine lacks apt-get or Debian's keyring"
+  elif [ -z "$(mirror)" ]; then
+    echo "apt knows no Debian mirror; name one in DEBIAN_MIRROR"
+  fi
+}
+
+# The machine's own Debian mirror, unless DEBIAN_MIRROR names one (as it must on Ubuntu).
+mirror() {
+  # shellcheck disable=SC2016  # apt expands these names
+  echo "${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$')}"
+}
+
+# debs SUITE FOLDER PACKAGE...: unpacks packages of any suite through a private apt state.
+debs() {
+  local suite=$1 folder=$2 state=$into/apt/$1
+  shift 2
+  local apt=(apt-get -q -o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/parts"
+    -o "Dir::State::Lists=$state/lists" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state/cache"
+    -o APT::Sandbox::User=root -o Acquire::Retries=3)
+  if [ ! -e "$state/updated" ]; then
+    mkdir -p "$state"/{parts,lists/partial,cache/archives/partial}
+    : >"$state/status"
+    echo "deb [signed-by=$keyring] $(mirror) $suite main contrib non-free non-free-firmware" >"$state/sources.list"
+    "${apt[@]}" --error-on=any update && touch "$state/updated" || return
+  fi
+  mkdir -p "$folder/debs"
+  (cd "$folder/debs" && "${apt[@]}" download "$@") || return
+  for deb in "$folder"/debs/*.deb; do dpkg -x "$deb" "$folder" || return; done
+  rm -r "$folder/debs"
+}
+
+conda() {
+  local folder=$1
+  shift
+  command -v micromamba >/dev/null || { echo "micromamba is not on PATH"; return 1; }
+  micromamba create -q -y -r "$into/mamba" -p "$folder" --override-channels -c conda-forge "$@"
+}
+
+# part NAME COMMAND...: runs COMMAND unless NAME is there from this version of the script.
+part() {
+  local name=$1 reason
+  shift
+  cmp -s "$0" "$into/$name.done" && return
+  rm -rf "${into:?}/$name" "$into/$name".{done,missing}
+  reason=$(obstacle)
+  if [ -z "$reason" ]; then
+    echo "fetching $name"
+    "$@" >"$into/$name.log" 2>&1 && cp "$0" "$into/$name.done" && return
+    reason="could not be fetched: $(tail -n 1 "$into/$name.log")"
+  fi
+  echo "$reason" >"$into/$name.missing"
+  echo "$name: $reason" >&2
+}
+
+part base debs bookworm "$into/base" busybox-static runc pci.ids
+part podman-4.3 debs bookworm "$into/podman-4.3" podman conmon libgpgme11 libsubid4 libassuan0 libdevmapper1.02.1
+part podman-current conda "$into/podman-current" podman runc
+part containerd-1.7 debs trixie "$into/containerd-1.7" containerd
+part containerd-2 debs forky "$into/containerd-2" containerd docker.io docker-cli
+part nvidia debs trixie "$into/nvidia" libcuda1 libnvidia-ml1 nvidia-smi libnvidia-ptxjitcompiler1 \
+  libnvidia-cfg1 libnvcuvid1 libnvidia-encode1 libnvidia-glcore libnvidia-eglcore libglx-nvidia0 \
+  libegl-nvidia0 nvidia-egl-icd nvidia-vulkan-icd nvidia-vulkan-common nvidia-opencl-common \
+  nvidia-opencl-icd libnvidia-allocator1 nvidia-vdpau-driver
+rm -rf "$into/apt" "$into/mamba"

@@ -1,0 +1,1 @@
+"""Simulated hosts, in the layouts that real ones have and with values of our own."""

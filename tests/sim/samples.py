@@ -1,0 +1,70 @@
+"""The sample hosts. `make samples` writes them to cdiplug/samples/ and their specs to specs/."""
+
+import shutil
+from pathlib import Path
+
+import cdiplug
+from cdiplug.host import snapshot
+from tests.sim import hygon, intel, kunlunxin, nvidia
+from tests.sim.tree import Tree
+
+PROJECT = Path(__file__).parents[2]
+
+
+def nvidia_host():
+    tree, gpus = Tree(), nvidia.gpus(4)
+    gpus[3].mig = [("3g.40gb", 2, 0, 40448), ("2g.20gb", 3, 0, 20096), ("1g.10gb", 9, 0, 9984)]
+    nvidia.add(tree, gpus)
+    return tree
+
+
+def hygon_host():
+    tree = Tree()
+    hygon.add(tree, 8)
+    return tree
+
+
+def kunlunxin_host():
+    tree = Tree()
+    kunlunxin.add(tree, kunlunxin.xpus(8))
+    return tree
+
+
+def intel_host():
+    tree = Tree()
+    intel.add(tree, "0000:00:02.0", "a780", "i915", name="UHD Graphics 770", numa_node=-1)
+    intel.add(tree, "0000:03:00.0", "e20b", "xe", name="Arc B580", memory=12)
+    intel.add(tree, "0000:29:00.0", "0bd5", "i915", name="Data Center GPU Max 1550", tiles=2, memory=128)
+    intel.add(tree, "0000:4d:00.0", "56c0", "i915", name="Data Center GPU Flex 170")
+    intel.add_virtual(tree, "0000:4d:00.0", 2, "56c0", "i915")
+    return tree
+
+
+def mixed_host(count=2):
+    tree = Tree()
+    nvidia.add(tree, nvidia.gpus(count))
+    hygon.add(tree, count)
+    kunlunxin.add(tree, kunlunxin.xpus(count), major=506)  # 195 is taken by NVIDIA's module here.
+    for number in range(count):
+        intel.add(tree, f"0000:{0xC3 + number:02x}:00.0", "e20b", "xe", name="Arc B580", memory=12, numa_node=1)
+    return tree
+
+
+HOSTS = {
+    "nvidia": nvidia_host,
+    "hygon": hygon_host,
+    "kunlunxin": kunlunxin_host,
+    "intel": intel_host,
+    "mixed": mixed_host,
+}
+
+
+def text(name):
+    return snapshot.dump(HOSTS[name]().document())
+
+
+if __name__ == "__main__":
+    for name in HOSTS:
+        (PROJECT / f"cdiplug/samples/{name}.json").write_text(text(name))
+        shutil.rmtree(PROJECT / "specs" / name, ignore_errors=True)
+        cdiplug.write_specs(cdiplug.discover(host=cdiplug.Host.sample(name)), PROJECT / "specs" / name)
