@@ -1,0 +1,1 @@
+"""Real container runtimes, fed from simulated hosts."""

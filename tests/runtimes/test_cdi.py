@@ -1,0 +1,103 @@
+"""Generated specs, in real Podman, Docker and containerd."""
+
+import contextlib
+import subprocess
+import sys
+
+import pytest
+
+import cdiplug
+from tests.runtimes import engines, site
+from tests.sim import samples
+
+# Each family's own nodes for cards 0 and 1, its control nodes, and a library with what its images set to find it.
+FAMILIES = {
+    "nvidia.com/gpu": (["nvidia1", "dri/renderD128"], ["nvidia0", "dri/renderD129"], ["nvidiactl", "nvidia-uvm"]),
+    "hygon.com/dcu": (["dri/card3", "dri/renderD130"], ["dri/card4", "dri/renderD131"], ["kfd", "mkfd"]),
+    "kunlunxin.com/xpu": (["xpu1"], ["xpu0"], ["xpuctrl"]),
+    "intel.com/gpu": (["dri/card5", "dri/renderD132"], ["dri/card6", "dri/renderD133"], []),
+}
+DRIVERS = {
+    "nvidia.com/gpu": (["libcuda.so.1", "libcuda.so"], []),
+    "hygon.com/dcu": (["libhydmi.so"], ["LD_LIBRARY_PATH=/opt/hyhal/lib"]),
+    "kunlunxin.com/xpu": (["libxpunvidia-ml.so.1"], []),
+    "intel.com/gpu": ([], []),  # The image brings Intel's.
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = site.lay_out(samples.mixed_host(), tmp_path_factory.mktemp("host"))
+    subprocess.run([sys.executable, "-m", "cdiplug", "generate", "--root", root, "--runtime-root", root], check=True)
+    return root
+
+
+@pytest.fixture(scope="module", params=engines.ENGINES)
+def engine(request, archive, root):
+    with contextlib.closing(engines.start(request.param, archive, root / "etc/cdi")) as engine:
+        yield engine
+
+
+def opening(*names):
+    return [f"open:/dev/{name}" for name in names]
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_container_has_its_card_and_driver_and_no_other_card(engine, root, kind):
+    neighbour, own, control = FAMILIES[kind]
+    libraries, env = DRIVERS[kind]
+    numbers = [cdiplug.Host(root).node(f"/dev/{name}") for name in (*neighbour, own[0])]
+    *forged, own_forged = [f"mknod:{node.major}:{node.minor}" for node in numbers]
+    expected = {
+        **dict.fromkeys([*opening(*own, *control), own_forged], "allowed"),
+        **dict.fromkeys(opening(*neighbour), "absent"),
+        **dict.fromkeys(forged, "denied"),
+        **dict.fromkeys((f"load:{name}" for name in libraries), "loaded"),
+    }
+    assert engine.check([f"{kind}=1"], expected, env=env) == expected
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_two_cards_arrive_for_a_non_root_user_on_a_read_only_root(engine, kind):
+    libraries, env = DRIVERS[kind]
+    expected = {
+        **dict.fromkeys(opening(*(name for names in FAMILIES[kind] for name in names)), "allowed"),
+        **dict.fromkeys((f"load:{name}" for name in libraries), "loaded"),
+    }
+    assert engine.check([f"{kind}=1", f"{kind}=0"], expected, user=1000, read_only=True, env=env) == expected
+
+
+def test_four_vendors_share_a_container_by_any_of_their_names(engine, root):
+    uuid = cdiplug.discover(host=cdiplug.Host(root)).devices[0].uuid
+    names = [f"nvidia.com/gpu={uuid}", "hygon.com/dcu=0000:47:00.0", "kunlunxin.com/xpu=all", "intel.com/gpu=card5"]
+    expected = {
+        **dict.fromkeys(opening("nvidia1", "dri/renderD131", "xpu0", "xpu1"), "allowed"),
+        "open:/dev/dri/by-path/pci-0000:c3:00.0-render": "allowed",
+        "link:/dev/dri/by-path/pci-0000:c3:00.0-render": "../renderD132",
+        "open:/dev/dri/by-path/pci-0000:c4:00.0-render": "absent",
+        "write:/opt/hyhal/planted": "Read-only file system",
+        **dict.fromkeys((f"env:{name}_VISIBLE_DEVICES" for name in ("NVIDIA", "HCU", "CXPU")), "void"),
+        "env:CUDA_VISIBLE_DEVICES": "unset",
+        "env:LD_LIBRARY_PATH": "/the/images/own",
+    }
+    assert engine.check(names, expected, env=["LD_LIBRARY_PATH=/the/images/own"]) == expected
+
+
+def test_a_container_without_devices_has_no_driver(engine):
+    found = engine.check([], ["load:libcuda.so.1", "open:/dev/nvidiactl"])
+    assert "No such file" in found["load:libcuda.so.1"]
+    assert found["open:/dev/nvidiactl"] == "absent"
+
+
+@pytest.mark.parametrize("name", ["podman-4.3", "containerd-2"])
+def test_yaml_specs_keep_mig_and_address_names(name, archive, tmp_path):
+    root = site.lay_out(samples.nvidia_host(), tmp_path / "host")
+    cdiplug.write_specs(cdiplug.discover(host=cdiplug.Host(root, runtime_root=root)), format="yaml")
+    expected = {
+        **dict.fromkeys(
+            opening("nvidia1", "nvidia-caps/nvidia-cap165", "nvidia-caps/nvidia-cap166", "nvidia2"), "allowed"
+        ),
+        **dict.fromkeys(("mknod:508:156", "mknod:508:1"), "denied"),
+    }
+    with contextlib.closing(engines.start(name, archive, root / "etc/cdi")) as engine:
+        assert engine.check(["nvidia.com/gpu=3:1", "nvidia.com/gpu=0000:16:00.0"], expected) == expected
