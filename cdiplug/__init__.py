@@ -3,38 +3,58 @@
 The names in ``__all__`` are the public API; every module not named in the manual is private.
 """
 
-from cdiplug.config import Config
-from cdiplug.device import Device, Problem
-from cdiplug.edits import Edits, Hook, Mount, Node
-from cdiplug.errors import CdiplugError, HostError, InputError, RefusedError
-from cdiplug.families.manager import Manager, Probe
-from cdiplug.families.registry import Registry
-from cdiplug.host.host import Host
-from cdiplug.inventory import Inventory, discover
-from cdiplug.recording import write_snapshot
-from cdiplug.specs import SpecReport, write_specs
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cdiplug.config import Config as Config
+    from cdiplug.device import Device as Device
+    from cdiplug.device import Problem as Problem
+    from cdiplug.edits import Edits as Edits
+    from cdiplug.edits import Hook as Hook
+    from cdiplug.edits import Mount as Mount
+    from cdiplug.edits import Node as Node
+    from cdiplug.errors import CdiplugError as CdiplugError
+    from cdiplug.errors import HostError as HostError
+    from cdiplug.errors import InputError as InputError
+    from cdiplug.errors import RefusedError as RefusedError
+    from cdiplug.families.manager import Manager as Manager
+    from cdiplug.families.manager import Probe as Probe
+    from cdiplug.families.registry import Registry as Registry
+    from cdiplug.host.host import Host as Host
+    from cdiplug.inventory import Inventory as Inventory
+    from cdiplug.inventory import discover as discover
+    from cdiplug.recording import write_snapshot as write_snapshot
+    from cdiplug.specs import SpecReport as SpecReport
+    from cdiplug.specs import write_specs as write_specs
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "CdiplugError",
-    "Config",
-    "Device",
-    "Edits",
-    "Hook",
-    "Host",
-    "HostError",
-    "InputError",
-    "Inventory",
-    "Manager",
-    "Mount",
-    "Node",
-    "Probe",
-    "Problem",
-    "RefusedError",
-    "Registry",
-    "SpecReport",
-    "discover",
-    "write_snapshot",
-    "write_specs",
-]
+# Each module loads when one of its names is first used, so that a command pays only for its own.
+_HOMES = {
+    name: module
+    for module, names in {
+        "config": "Config",
+        "device": "Device Problem",
+        "edits": "Edits Hook Mount Node",
+        "errors": "CdiplugError HostError InputError RefusedError",
+        "families.manager": "Manager Probe",
+        "families.registry": "Registry",
+        "host.host": "Host",
+        "inventory": "Inventory discover",
+        "recording": "write_snapshot",
+        "specs": "SpecReport write_specs",
+    }.items()
+    for name in names.split()
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cdiplug' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(f"cdiplug.{_HOMES[name]}"), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

@@ -30,17 +30,17 @@ class Family(NamedTuple):
     probe: Probe  # Without the devices that the operator excluded.
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class Inventory:
     """What `discover` found. It never changes: discover again for a newer one."""
 
     devices: tuple[Device, ...]
     problems: tuple[Problem, ...]
     not_ready: tuple[str, ...]  # Kinds whose hardware is there, but whose driver or tool failed. Try again.
-    host: Host = attrs.field(eq=False, repr=False)
-    config: Config = attrs.field(eq=False, repr=False)
-    _families: dict[str, Family] = attrs.field(eq=False, repr=False, alias="_families")  # By kind.
-    _saw_whole_bus: bool = attrs.field(eq=False, repr=False, alias="_saw_whole_bus")
+    host: Host
+    config: Config
+    _families: dict[str, Family] = attrs.field(alias="_families")  # By kind.
+    _saw_whole_bus: bool = attrs.field(alias="_saw_whole_bus")
 
 
 def discover(*, host: Host | None = None, config: Config | None = None, registry: Registry | None = None) -> Inventory:

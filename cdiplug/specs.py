@@ -18,7 +18,7 @@ from cdiplug.inventory import Inventory
 Action = Literal["written", "unchanged", "removed", "kept"]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class SpecFile:
     """What happened to one kind's file, or would have in a dry run."""
 
@@ -29,7 +29,7 @@ class SpecFile:
     text: str | None = attrs.field(default=None, repr=False)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class SpecReport:
     """What `write_specs` did. ``clashes`` and ``shadowed`` hold the paths of others' files that take our names."""
 

@@ -22,7 +22,7 @@ def build(kind: str, devices: Mapping[str, Edits], common: Edits, *, additional_
 
 def render(spec: Mapping[str, Any], format: str) -> str:
     if format == "json":
-        return json.dumps(spec, indent=2) + "\n"
+        return _json(spec, "") + "\n"
     import yaml
 
     class Dumper(yaml.SafeDumper):
@@ -40,6 +40,18 @@ def render(spec: Mapping[str, Any], format: str) -> str:
 def mount_options(mount: Mount) -> list[str]:
     # What stays writable is a socket or a directory of pipes, never a program.
     return ["ro" if mount.read_only else "noexec", "nosuid", "nodev", "rbind", "rprivate"]
+
+
+def _json(value: Any, indent: str) -> str:
+    """Indented, with one line for each node, mount and hook."""
+    inner = f"{indent}  "
+    if isinstance(value, list):
+        lines, brackets = [_json(item, inner) for item in value], "[]"
+    elif isinstance(value, dict) and "path" not in value and "hostPath" not in value:
+        lines, brackets = [f'"{key}": {_json(item, inner)}' for key, item in value.items()], "{}"
+    else:
+        return json.dumps(value)
+    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{brackets[1]}"
 
 
 def _edits(edits: Edits, additional_gids: bool) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from cdiplug.cli import context, output
 from cdiplug.device import Device
-from cdiplug.recording import write_snapshot
 from cdiplug.specs import SpecFile, write_specs
 
 _DEVICE_KEYS = (
@@ -75,6 +74,8 @@ def snapshot_options(parser: argparse.ArgumentParser) -> None:
 
 
 def snapshot_run(arguments: argparse.Namespace) -> int:
+    from cdiplug.recording import write_snapshot
+
     host, config = context.host_and_config(arguments)
     inventory = write_snapshot(arguments.file, host=host, config=config, redact=not arguments.no_redact)
     problems = output.problems(inventory.problems)

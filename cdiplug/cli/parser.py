@@ -1,6 +1,7 @@
 """Commands and their options."""
 
 import argparse
+import os
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NamedTuple
@@ -49,12 +50,18 @@ exit status:
   3 hardware is present but its driver is not ready, so try again"""
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # Left to find the width itself, argparse imports shutil, and with it every compression library.
+        super().__init__(prog, width=min(os.get_terminal_size(1).columns or 80, 120) - 2 if os.isatty(1) else 100)
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="cdiplug",
         description="Put any accelerator into any container.",
         epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_Formatter,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"cdiplug {cdiplug.__version__}")
@@ -70,7 +77,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             help=command.summary,
             description=f"{command.summary[0].upper()}{command.summary[1:]}.",
             epilog=f"examples:{command.examples}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_Formatter,
             allow_abbrev=False,
         )
         if chosen:

@@ -109,6 +109,7 @@ def mounts(*found: Mount | None) -> Edits:
 def tool_failure(tool: str, output: Output, remedy: str) -> HostError:
     """The error for a tool whose output was of no use, quoting the line most likely to say why."""
     lines = [line for line in map(str.strip, f"{output.stdout[:8192]}\n{output.stderr[:8192]}".splitlines()) if line]
+    lines = [line for line in lines if "cannot be preloaded" not in line]  # chroot says so of a path inside the root.
     telling = [line for line in lines if "error" in line.lower() or "fail" in line.lower()] or lines
     said = f": {telling[0][:200]!r}" if telling else ""
     if output.status:

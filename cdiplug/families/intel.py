@@ -1,7 +1,6 @@
 """Intel GPUs on i915 and xe. The image brings the user-space driver, so nodes are all that a container needs."""
 
 import contextlib
-from typing import ClassVar
 
 import attrs
 
@@ -17,9 +16,9 @@ from cdiplug.host.host import Host
 _DRIVERS = ("i915", "xe")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class Intel:
-    kind: ClassVar[str] = "intel.com/gpu"
+    kind = "intel.com/gpu"
 
     by_path: drm.ByPath = "directory"
 

@@ -1,6 +1,7 @@
 """The indented ``key : value`` report that ``nvidia-smi -q`` prints and ``xpu-smi -q`` imitates."""
 
 import re
+from collections.abc import Iterator
 
 from cdiplug.address import pci_address
 
@@ -9,25 +10,30 @@ _UUID = re.compile(r"(GPU|MIG)-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12
 
 
 class Section:
-    """A heading and what is indented below it. The same key means different things in different sections."""
+    """What is indented below a heading. The same key means different things in different sections.
 
-    __slots__ = ("sections", "title", "values")
+    It is searched and not parsed: a report has some 250 lines a card, and a probe reads ten of them.
+    """
 
-    def __init__(self, title: str) -> None:
-        self.title = title
-        self.values: dict[str, str] = {}
-        self.sections: list[Section] = []
+    def __init__(self, body: str = "") -> None:
+        self.body = body
+        blank = body[: len(body) - len(body.lstrip())]
+        # Widths are irregular, so a line belongs here unless it is indented further than the first.
+        self._indent = len(blank.rpartition("\n")[2])
 
     def all(self, title: str) -> list["Section"]:
-        return [section for section in self.sections if section.title == title]
+        return [self._below(indent, end) for indent, rest, end in self._lines(title) if not rest]
+
+    def cards(self, prefix: str) -> dict[str, "Section"]:
+        """The sections titled with this word and a PCI address, by address, in the order printed."""
+        lines = self._lines(f"{prefix} ")
+        return {address: self._below(indent, end) for indent, rest, end in lines if (address := pci_address(rest))}
 
     def text(self, *path: str) -> str | None:
         """The value at a path of headings and a key. None if absent, or one of the ways to say "unknown"."""
-        *titles, key = path
-        section: Section | None = self
-        for title in titles:
-            section = next(iter(section.all(title)), None) if section else None
-        value = section.values.get(key) if section else None
+        if len(path) > 1:
+            return next((section.text(*path[1:]) for section in self.all(path[0])), None)
+        value = next((rest[1:].lstrip() for _, rest, _ in self._lines(path[0]) if rest.startswith(":")), None)
         return None if not value or value.startswith(("N/A", "[", "Unknown")) else value
 
     def number(self, *path: str) -> float | None:
@@ -43,31 +49,18 @@ class Section:
         number = self.integer(*path)
         return None if number is None else number << 20
 
-    def cards(self, prefix: str) -> dict[str, "Section"]:
-        """The sections titled with this word and a PCI address, by address, in the order printed."""
-        titled = ((section.title.partition(" "), section) for section in self.sections)
-        return {at: section for (word, _, rest), section in titled if word == prefix and (at := pci_address(rest))}
+    def _lines(self, start: str) -> Iterator[tuple[int, str, int]]:
+        """Of each line of our own that starts so: its indent, the rest of it, and where it ends."""
+        body, end = self.body, 0
+        while (at := body.find(start, end)) >= 0:
+            indent = body[body.rfind("\n", 0, at) + 1 : at]
+            end = newline if (newline := body.find("\n", at)) >= 0 else len(body)
+            if len(indent) <= self._indent and not indent.strip():
+                yield len(indent), body[at + len(start) : end].strip(), end
 
-
-def parse(text: str) -> Section:
-    current = root = Section("")
-    depth = -1
-    outer: list[tuple[int, Section]] = []
-    for line in text.splitlines():
-        content = line.lstrip()
-        if not content:
-            continue
-        indent = len(line) - len(content)  # Widths are irregular; only their order counts.
-        while indent <= depth:
-            depth, current = outer.pop()
-        key, colon, value = content.partition(" :")
-        if colon:
-            current.values.setdefault(key.rstrip(), value.strip())
-        else:
-            outer.append((depth, current))
-            current.sections.append(Section(content.rstrip()))
-            depth, current = indent, current.sections[-1]
-    return root
+    def _below(self, indent: int, start: int) -> "Section":
+        following = re.compile(rf"\n[ \t]{{0,{min(indent, 255)}}}\S").search(self.body, start)
+        return Section(self.body[start : following.start() if following else None])
 
 
 def valid_uuid(text: str | None) -> str | None:

@@ -16,7 +16,7 @@ _GROUP = "cdiplug.managers"
 _BUILT_IN = {"nvidia": "Nvidia", "hygon": "Hygon", "kunlunxin": "Kunlunxin", "intel": "Intel"}
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class Registry:
     """Manager classes by name. The name is that of the family's table in the config."""
 

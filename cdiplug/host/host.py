@@ -17,8 +17,14 @@ _T = TypeVar("_T")
 _SAMPLES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "samples")
 _MAX_LINKS = 40  # The kernel's own limit.
 _RAW_MEMORY = {(1, 1), (1, 2), (1, 4)}  # /dev/mem, /dev/kmem and /dev/port
-_SYSTEM_FOLDER = re.compile(r"(/usr(/local)?)?(/(s?bin|etc|share|lib(32|64)?(/[^/]+-linux-gnu)?))?")
-_OTHER_SYSTEM_FOLDERS = {"/boot", "/dev", "/home", "/opt", "/proc", "/root", "/run", "/sys", "/tmp", "/var"}
+_SYSTEM_FOLDERS = {
+    *(
+        f"{base}{name}"
+        for base in ("", "/usr", "/usr/local")
+        for name in ("", "/bin", "/sbin", "/lib", "/lib64", "/share")
+    ),
+    *("/boot", "/dev", "/etc", "/home", "/opt", "/proc", "/root", "/run", "/sys", "/tmp", "/var", "/var/lib"),
+}
 
 
 class Host:
@@ -150,7 +156,7 @@ class Host:
             return None
         target = os.path.normpath(container_path or path)
         for folder in (real, target.rstrip("/")) if entry.type == "dir" else ():
-            if folder in _OTHER_SYSTEM_FOLDERS or _SYSTEM_FOLDER.fullmatch(folder):
+            if folder in _SYSTEM_FOLDERS or (folder.endswith("-linux-gnu") and "/lib/" in folder):
                 raise HostError(
                     f"mounting {path} would share or cover the system directory {folder or '/'}",
                     "make it a directory that holds the driver alone",

@@ -4,22 +4,23 @@ import errno
 import os
 import stat
 from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import import_module
 from re import Pattern
 from typing import Any
 
 from cdiplug.errors import HostError
 from cdiplug.files import decode
-from cdiplug.host import drm_ioctl, elf, ld_cache, pci_ids
 from cdiplug.host.source import Entry, Output
 
 _TEXT_LIMIT = 1 << 20
 _TYPES = {stat.S_IFDIR: "dir", stat.S_IFREG: "file", stat.S_IFCHR: "char", stat.S_IFSOCK: "socket"}
-# Snapshots store answers under these names.
+# The module and function that answer each query. Snapshots store the answers under these names.
 _QUERIES = {
-    "elf": elf.describe,
-    "ld-cache-dirs": ld_cache.folders,
-    "pci-name": pci_ids.model,
-    "drm-memory": drm_ioctl.local_memory,
+    "elf": ("elf", "describe"),
+    "ld-cache-dirs": ("ld_cache", "folders"),
+    "pci-name": ("pci_ids", "model"),
+    "drm-memory": ("drm_ioctl", "local_memory"),
 }
 
 
@@ -78,7 +79,7 @@ class LiveSource:
         try:
             descriptor = self._open(path)
             try:
-                return _QUERIES[name](descriptor, *arguments)  # type: ignore[operator]
+                return _answerer(name)(descriptor, *arguments)
             finally:
                 os.close(descriptor)
         except OSError as error:
@@ -91,6 +92,12 @@ class LiveSource:
 
     def _open(self, path: str) -> int:
         return os.open(self.root + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+@cache
+def _answerer(query: str) -> Any:
+    module, function = _QUERIES[query]
+    return getattr(import_module(f"cdiplug.host.{module}"), function)
 
 
 def _unreadable(path: str, error: OSError) -> HostError:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import zlib
 
 _LIMIT = 16 << 20
 
@@ -10,6 +9,8 @@ _LIMIT = 16 << 20
 def model(descriptor: int, vendor: str, device: str) -> str | None:
     data = os.pread(descriptor, min(os.fstat(descriptor).st_size, _LIMIT), 0)
     if data.startswith(b"\x1f\x8b"):
+        import zlib
+
         try:
             data = zlib.decompressobj(wbits=31).decompress(data, _LIMIT)
         except zlib.error:

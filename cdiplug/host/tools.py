@@ -3,10 +3,9 @@
 import atexit
 import contextlib
 import os
-import selectors
+import select
 import signal
-import subprocess
-import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 
@@ -14,97 +13,93 @@ from cdiplug.errors import HostError
 from cdiplug.host.source import SEARCH_PATH, Output
 
 _OUTPUT_LIMIT = 8 << 20
-_NO_CHROOT = 125
-
-# Python code between fork and exec is unsafe beside threads, so a fresh interpreter enters the root.
-# The tool's variables travel as arguments: they must not steer that interpreter's loader.
-_CHROOT = f"""
-import os, signal, sys
-root, count, *rest = sys.argv[1:]
-env, argv = dict(pair.split("=", 1) for pair in rest[:int(count)]), rest[int(count):]
-signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-try:
-    os.chroot(root)
-    os.chdir("/")
-except OSError as error:
-    os.write(2, b"chroot: " + error.strerror.encode())
-    os._exit({_NO_CHROOT})
-try:
-    os.execve(argv[0], argv, env)
-except OSError as error:
-    sys.exit("cannot be started: " + error.strerror)
-"""
+_NO_CHROOT = 125  # chroot's status for a failure of its own.
 
 
 def run_tool(argv: Sequence[str], env: Mapping[str, str], timeout: float, root: str) -> Output:
     """Run a tool with a clean environment, chrooted at ``root`` unless that is empty."""
-    command, variables = list(argv), {"PATH": ":".join(SEARCH_PATH), "LC_ALL": "C", **env}
-    if root:
-        pairs = [f"{name}={value}" for name, value in variables.items()]
-        command = [sys.executable, "-I", "-S", "-c", _CHROOT, root, str(len(pairs)), *pairs, *argv]
-    try:
-        process = subprocess.Popen(
-            command,
-            env=None if root else variables,
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise HostError(f"{argv[0]} cannot be started: {error.strerror}", "reinstall it") from error
+    # Not os.chroot: Python code between fork and exec is unsafe beside threads.
+    command = [_chroot(), root, *argv] if root else list(argv)
+    with contextlib.ExitStack() as stack:
+        pid, pipes = _spawn(command, {"PATH": ":".join(SEARCH_PATH), "LC_ALL": "C", **env}, stack)
 
-    def kill() -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        def kill() -> None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
 
-    atexit.register(kill)  # Probes run on threads that an interrupt abandons.
-    try:
-        output = _collect(process, argv[0], timeout)
-    except BaseException:
-        kill()
-        # A process stuck in the driver outlives SIGKILL; subprocess reaps it whenever it does end.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.2)
-        raise
-    finally:
-        atexit.unregister(kill)
-    if root and output.status == _NO_CHROOT and output.stderr.startswith("chroot: "):
-        raise HostError(f"{argv[0]} cannot be run below {root} ({output.stderr})", "run as root")
+        atexit.register(kill)  # Probes run on threads that an interrupt abandons.
+        stack.callback(atexit.unregister, kill)
+        try:
+            output = _collect(pid, pipes, argv[0], timeout)
+        except BaseException:
+            kill()
+            # A process stuck in the driver outlives SIGKILL, so nothing that matters may wait for it.
+            threading.Thread(target=_status, args=(pid, 0), daemon=True).start()
+            raise
+    if root and output.status == _NO_CHROOT and "chroot: " in output.stderr:
+        raise HostError(f"{argv[0]} cannot be run below {root}: {output.stderr.strip()[-200:]}", "run as root")
     return output
 
 
-def _collect(process: "subprocess.Popen[bytes]", tool: str, timeout: float) -> Output:
-    assert process.stdout and process.stderr
-    deadline = time.monotonic() + timeout
-    stdout, stderr = bytearray(), bytearray()
-    hung = HostError(
-        f"{tool} did not finish within {timeout:g} s and was killed",
-        "look in the kernel log for a stuck card, or raise tool_timeout in the config if the tool is only slow",
-    )
-    with process.stdout, process.stderr, selectors.PollSelector() as selector:
-        selector.register(process.stdout, selectors.EVENT_READ, stdout)
-        selector.register(process.stderr, selectors.EVENT_READ, stderr)
-        while selector.get_map():
-            ended = process.poll() is not None
-            ready = selector.select(0 if ended else 0.05)
-            if ended and not ready:
-                break  # A daemon that the tool started still holds the pipes.
-            for key, _ in ready:
-                if chunk := os.read(key.fd, 65536):
-                    key.data.extend(chunk)
-                else:
-                    selector.unregister(key.fileobj)
-            if len(stdout) + len(stderr) > _OUTPUT_LIMIT:
-                raise HostError(
-                    f"{tool} printed more than {_OUTPUT_LIMIT >> 20} MiB and was killed",
-                    "run it by hand to see what it repeats",
-                )
-            if time.monotonic() > deadline:
-                raise hung
+def _chroot() -> str:
+    for folder in (*SEARCH_PATH, *os.get_exec_path()):
+        if os.path.isabs(folder) and os.access(f"{folder}/chroot", os.X_OK):
+            return f"{folder}/chroot"
+    raise HostError("tools below a root run through chroot, which is not installed", "install coreutils")
+
+
+def _spawn(command: list[str], env: Mapping[str, str], stack: contextlib.ExitStack) -> tuple[int, list[int]]:
+    """The pid, and pipes from stdout and stderr. Importing subprocess would cost more than a quick tool does."""
+    pipes = [os.pipe(), os.pipe()]
+    actions: list[tuple[int, int, int] | tuple[int, int, str, int, int]] = [
+        (os.POSIX_SPAWN_DUP2, pipes[0][1], 1),
+        (os.POSIX_SPAWN_DUP2, pipes[1][1], 2),
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+    ]
     try:
-        status = process.wait(max(deadline - time.monotonic(), 0.05))
-    except subprocess.TimeoutExpired:
-        raise hung from None
-    return Output(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+        pid = os.posix_spawn(command[0], command, env, file_actions=actions, setpgroup=0, setsigdef=[signal.SIGPIPE])
+    except OSError as error:
+        raise HostError(f"{command[0]} cannot be started: {error.strerror}", "install it again") from error
+    finally:
+        for reader, writer in pipes:
+            os.close(writer)
+            stack.callback(os.close, reader)
+    return pid, [reader for reader, _ in pipes]
+
+
+def _collect(pid: int, pipes: list[int], tool: str, timeout: float) -> Output:
+    deadline, status = time.monotonic() + timeout, None
+    printed, still_open = {pipe: bytearray() for pipe in pipes}, len(pipes)
+    poller = select.poll()
+    for pipe in pipes:
+        poller.register(pipe, select.POLLIN)
+    while True:
+        status = _status(pid, os.WNOHANG) if status is None else status
+        ready = poller.poll(0 if status is not None else 50 if still_open else 1)
+        # The pipes need not be closed: a daemon that the tool started may hold them.
+        if status is not None and not ready:
+            return Output(status, *(data.decode(errors="replace") for data in printed.values()))
+        for pipe, _ in ready:
+            if chunk := os.read(pipe, 65536):
+                printed[pipe] += chunk
+            else:
+                poller.unregister(pipe)
+                still_open -= 1
+        if sum(map(len, printed.values())) > _OUTPUT_LIMIT:
+            raise HostError(
+                f"{tool} printed more than {_OUTPUT_LIMIT >> 20} MiB and was killed",
+                "run it by hand to see what it repeats",
+            )
+        if time.monotonic() > deadline:
+            raise HostError(
+                f"{tool} did not finish within {timeout:g} s and was killed",
+                "look in the kernel log for a stuck card, or raise tool_timeout in the config if the tool is only slow",
+            )
+
+
+def _status(pid: int, flags: int) -> int | None:
+    try:
+        ended, status = os.waitpid(pid, flags)
+    except ChildProcessError:
+        return 0  # The program that embeds us reaps its children itself, so the output has to tell.
+    return os.waitstatus_to_exitcode(status) if ended else None

@@ -1,123 +1,30 @@
 """Hygon DCUs, which newer software calls HCUs."""
 
 import re
-from collections.abc import Sequence
-from typing import ClassVar
 
-import attrs
-
-from cdiplug.device import Device
-from cdiplug.edits import Edits
-from cdiplug.errors import HostError
-from cdiplug.families import drm
-from cdiplug.families.findings import Findings, mounts, optional_nodes, pci_fields, required_mount, required_node
-from cdiplug.families.hygon import smi
+from cdiplug.families.findings import Findings
 from cdiplug.families.manager import Probe
 from cdiplug.host import pci
 from cdiplug.host.host import Host
 
-_HYHAL = "/opt/hyhal"
-_HYHAL_PLACES = (_HYHAL, "/usr/local/hyhal")
 # Hygon's CPUs use the same vendor id for their bridges, IOMMU, USB and more.
 _CLASSES = ("0b40", "0380")
-_MODELS = {
-    "55b7": "Z100L",
-    "6210": "K100_AI",
-    "6211": "K100_LC_E_AI",
-    "6212": "K100_LC_AI",
-    "6213": "K100_AI_i",
-    "62a0": "K500SM_AI",
-    "62b0": "K500SM_AI",
-    "62b7": "K100",
-    "62c7": "K100-LC",
-    "6310": "BW200",
-    "6311": "BW200_LC",
-    "631a": "BW1000_H",
-    "6320": "BW150",
-    "6321": "BW100_LC",
-    "632a": "BW151",
-    "6360": "BW10",
-    "636a": "BW11",
-    "6370": "BW100",
-    "637a": "BW101",
-    "6423": "BW1500B",
-    "6430": "BW1100",
-    "6431": "BW1000_LC",
-    "6436": "BW3000B",
-    "6437": "BW3000B_LC",
-}
 
 
-@attrs.frozen(kw_only=True)
 class Hygon:
-    kind: ClassVar[str] = "hygon.com/dcu"
+    kind = "hygon.com/dcu"
 
     def probe(self, host: Host) -> Probe:
-        findings, devices = Findings(self.kind), []
-        cards = [card for card in pci.scan(host, "1d94") if card.pci_class in _CLASSES or _is_driver(card.driver or "")]
-        bound = findings.bound(cards, _is_driver, "hycu")
+        findings = Findings(self.kind)
+        dcus = [card for card in pci.scan(host, "1d94") if card.pci_class in _CLASSES or _is_driver(card.driver or "")]
+        bound = findings.bound(dcus, _is_driver, "hycu")
         if not bound:
             return findings.probe()
-        report = smi.Report([], None)
-        with findings.about("hy-smi", complete=False):
-            report = smi.query(host, _HYHAL_PLACES) or report
-        version = _module_version(host) or report.driver_version
-        for function, row in zip(bound, _join(bound, report.rows), strict=True):
-            with findings.about(function.address):
-                if row is None:
-                    raise HostError(
-                        f"hy-smi does not list {function.address}", "look in the kernel log, and reset the card"
-                    )
-                devices.append(self._device(host, function, row, version))
-        return findings.probe(devices, _common(host, findings))
+        from cdiplug.families.hygon import cards  # Only hosts that have the hardware pay for loading this.
 
-    def _device(self, host: Host, function: pci.Function, row: smi.Row, version: str | None) -> Device:
-        return Device(
-            kind=self.kind,
-            id=function.address,
-            index=row.index,
-            pci=function.address,
-            uuid=row.unique_id,
-            model=row.model or _MODELS.get(function.device) or pci.model_name(host, function),
-            memory_bytes=row.memory_bytes or host.read_int(f"{function.path}/mem_info_vram_total") or None,
-            driver_version=version,
-            edits=Edits(nodes=drm.required_nodes(host, function)),
-            **pci_fields(function),
-        )
+        return cards.probe(host, bound, findings)
 
 
 def _is_driver(name: str) -> bool:
     # Some builds of Hygon's module register under AMD's name.
     return name == "amdgpu" or re.fullmatch(r"hy\w*cu", name) is not None
-
-
-def _module_version(host: Host) -> str | None:
-    versions = (host.read(f"/sys/module/{module}/version") for module in host.names("/sys/module", r"hy\w*cu"))
-    return next(filter(None, versions), None)
-
-
-def _join(cards: Sequence[pci.Function], rows: Sequence[smi.Row]) -> list[smi.Row | None]:
-    """The tool's row for each card. Its order need not be the bus's, so only an address ties a row to a card."""
-    if by_address := {row.address: row for row in rows if row.address}:
-        return [by_address.get(card.address) for card in cards]
-    if len(cards) == len(rows) == 1:
-        return [rows[0]._replace(index=0)]
-    # What all rows agree on holds for every card.
-    models, sizes = {row.model for row in rows}, {row.memory_bytes for row in rows}
-    model, size = models.pop() if len(models) == 1 else None, sizes.pop() if len(sizes) == 1 else None
-    return [smi.Row(index, model=model, memory_bytes=size) for index in range(len(cards))]
-
-
-def _common(host: Host, findings: Findings) -> list[Edits]:
-    # With ROCM_VERSION in the image and no selector, Hygon's own runtime would add every card.
-    common = [Edits(env={"HCU_VISIBLE_DEVICES": "void"})]
-    with findings.about("/dev/kfd", ready=False):
-        common.append(Edits(nodes=(required_node(host, "/dev/kfd", "reload the hycu module"),)))
-    with findings.about("/dev/mkfd"):
-        common.append(optional_nodes(host, ["/dev/mkfd"]))
-    with findings.about(_HYHAL, ready=False):
-        place = next((path for path in _HYHAL_PLACES if host.holding(path).stat(path)), _HYHAL)
-        mount = required_mount(host, place, "install the user half of Hygon's driver, without which HIP sees no card")
-        # Images have /opt/hyhal/lib on their library path, wherever the host keeps it.
-        common.append(mounts(attrs.evolve(mount, container_path=_HYHAL)))
-    return common

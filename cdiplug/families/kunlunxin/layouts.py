@@ -58,7 +58,7 @@ def _from_query(text: str) -> list[Row]:
             remap_pending=card.text("Remapped rows", "Pending") == "YES",
             remap_failed=card.text("Remapped rows", "Remapping failure occurred") == "YES",
         )
-        for address, card in outline.parse(text).cards("XPU").items()
+        for address, card in outline.Section(text).cards("XPU").items()
     ]
 
 

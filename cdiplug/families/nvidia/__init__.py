@@ -1,12 +1,10 @@
 """NVIDIA GPUs, under the names that nvidia-ctk gives them."""
 
-from typing import ClassVar
-
 from cdiplug.edits import Edits
 from cdiplug.families import drm
 from cdiplug.families.findings import Findings
 from cdiplug.families.manager import Probe
-from cdiplug.families.nvidia import driver, gpus, nodes, procfs, smi, wsl
+from cdiplug.families.nvidia import driver, gpus, nodes, procfs, smi
 from cdiplug.families.nvidia.settings import Settings
 from cdiplug.host import pci
 from cdiplug.host.host import Host
@@ -16,15 +14,16 @@ _SELECTOR = Edits(env={"NVIDIA_VISIBLE_DEVICES": "void"})
 
 
 class Nvidia(Settings):
-    __slots__ = ()
-
-    kind: ClassVar[str] = "nvidia.com/gpu"
+    kind = "nvidia.com/gpu"
 
     def probe(self, host: Host) -> Probe:
         findings = Findings(self.kind)
-        if stores := wsl.stores(host):
-            devices, common = wsl.probe(host, self, stores, findings)
-            return findings.probe(devices, [_SELECTOR, *common, self._hooks(host, None, host.machine, findings)])
+        if host.node("/dev/dxg"):
+            from cdiplug.families.nvidia import wsl
+
+            if stores := wsl.stores(host):
+                devices, common = wsl.probe(host, self, stores, findings)
+                return findings.probe(devices, [_SELECTOR, *common, self._hooks(host, None, host.machine, findings)])
         # The same vendor id is on the cards' audio functions and on NVSwitches.
         functions = [function for function in pci.scan(host, "10de") if function.pci_class in ("0300", "0302")]
         bound = findings.bound(functions, "nvidia".__eq__, "nvidia")

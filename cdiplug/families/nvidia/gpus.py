@@ -62,7 +62,7 @@ def devices(
                 raise HostError(f"{card.address} is lost: {report.lost[card.address]}", "reset the card, or reboot")
             if card.address not in indices:
                 raise HostError(f"nvidia-smi does not list {card.address}, so it has failed to start", procfs.SEE_LOG)
-            detail = report.gpus.get(card.address, outline.Section(""))
+            detail = report.gpus.get(card.address, outline.Section())
             gpu, minor = _whole(host, settings, card, detail, indices[card.address], version, findings.kind)
             if smi.mig_enabled(detail) or procfs.has_mig_instances(host, minor):
                 yield from _parts(host, settings, card, gpu, minor, detail, names, findings)
@@ -106,7 +106,7 @@ def _parts(
     findings: Findings,
 ) -> Iterator[Device]:
     """A GPU in MIG mode computes only through its instances, so it is not offered itself."""
-    if not detail.title:
+    if not detail.body:
         raise HostError(f"{card.address} is in MIG mode, and only nvidia-smi can list its instances", "install it")
     instances = smi.instances(detail, gpu.index, names)
     if not instances:

@@ -10,7 +10,7 @@ from cdiplug.families.paths import AbsolutePath
 Capability = Literal["all", "compute", "utility", "video", "graphics", "display", "compat32"]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False, repr=False)
 class Settings:
     capabilities: tuple[Capability, ...] = ("all",)
     library_dirs: tuple[AbsolutePath, ...] | None = None

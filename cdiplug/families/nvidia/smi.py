@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cdiplug.address import pci_address, pci_order
 from cdiplug.families import outline
 from cdiplug.families.findings import tool_failure
+from cdiplug.families.nvidia import procfs
 from cdiplug.host.host import Host
 from cdiplug.host.libraries import Library
 from cdiplug.host.source import Output
@@ -71,12 +72,13 @@ class Tool:
 
 
 def parse_query(text: str) -> Report:
-    root, lost = outline.parse(text), {}
-    for where, reason in re.findall(r"Unable to determine the device handle for GPU ?(?:\d+: )?(\S+): (.*)", text):
-        if address := pci_address(where):
-            lost[address] = reason.strip()[:200]
-    version = re.match(r"[0-9]+(\.[0-9]+)+", root.text("KMD Version") or root.text("Driver Version") or "")
-    return Report(root.cards("GPU"), lost, root.integer("Attached GPUs"), version[0] if version else None)
+    root, lost = outline.Section(text), {}
+    for rest in text.split("Unable to determine the device handle for GPU")[1:]:
+        match = re.match(r" ?(?:\d+: )?(\S+): (.*)", rest[:256])
+        if match and (address := pci_address(match[1])):
+            lost[address] = match[2].strip()
+    version = procfs.parse_version(root.text("KMD Version") or root.text("Driver Version") or "")
+    return Report(root.cards("GPU"), lost, root.integer("Attached GPUs"), version)
 
 
 def parse_list(text: str) -> dict[tuple[int, int], tuple[str, str | None]]:

@@ -15,12 +15,12 @@ _LOADERS, _STORES = "/usr/lib/wsl/lib", "/usr/lib/wsl/drivers"
 
 def stores(host: Host) -> list[str]:
     """Windows' copies of NVIDIA's driver. Old ones stay behind after an upgrade."""
-    folders = (f"{_STORES}/{name}" for name in host.names(_STORES)) if host.node("/dev/dxg") else ()
+    folders = (f"{_STORES}/{name}" for name in host.names(_STORES))
     return [folder for folder in folders if host.stat(f"{folder}/libcuda.so.1.1")]
 
 
 def probe(host: Host, settings: Settings, folders: list[str], findings: Findings) -> tuple[list[Device], list[Edits]]:
-    report = smi.Report({"": outline.Section("")}, {}, None, None)  # Without the tool: one GPU, of no known name.
+    report = smi.Report({"": outline.Section()}, {}, None, None)  # Without the tool: one GPU, of no known name.
     if tool := smi.Tool.find(host, (), folders):
         with findings.about("nvidia-smi", complete=False):
             answer, output = tool.query()
