@@ -77,7 +77,7 @@ def managers(config: Config, registry: Registry) -> dict[str, tuple[Manager | Ex
             }
         )
         try:
-            found[name] = construct(factory, table, place, also=Policy._fields), policy
+            found[name] = construct(factory, table, place, also=Policy._fields, elsewhere=_keys()), policy
         except InputError:
             raise
         except Exception as error:
@@ -120,7 +120,9 @@ def _parse(text: str, origin: str) -> Config:
     families = {name: table for name, table in document.items() if isinstance(table, dict) and name not in keys}
     top = {key: value for key, value in document.items() if key not in families}
     for key in top:
+        if key in Policy._fields:
+            raise InputError(f"{origin}: {key} is not a setting here", "put it in a family's table, such as [nvidia]")
         if key not in keys:
-            remedy = "put it in a family's table, such as [nvidia]" if key in Policy._fields else suggest(key, keys)
+            remedy = f"{suggest(key, keys)} (a family's settings go below a line such as [nvidia])"
             raise InputError(f"{origin}: {key} is not a setting", remedy)
     return construct(Config, {**top, "families": families, "origin": origin}, f"{origin}: ")

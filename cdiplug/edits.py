@@ -30,6 +30,7 @@ class Mount:
     host_path: str
     container_path: str
     read_only: bool = True
+    device: bool = False  # The source is a node, which the container is to open through this mount.
 
 
 @attrs.frozen(kw_only=True)

@@ -54,7 +54,7 @@ def discover(*, host: Host | None = None, config: Config | None = None, registry
     view = host._pinned(config.driver_root, config.tool_timeout)
     try:
         bus = pci.survey(view)
-        mounted = not view.stat("/sys") or bool(view.names("/sys", "bus|class|devices|module"))
+        mounted = not view.stat("/sys") or bool(bus.addresses or view.names("/sys"))
     except HostError as error:
         bus, mounted = pci.Bus({}, {"/sys/bus/pci/devices": error}), True
     results = side_by_side(

@@ -14,8 +14,17 @@ _T = TypeVar("_T")
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
 
 
-def construct(factory: Callable[..., _T], table: Mapping[str, Any], place: str, also: Iterable[str] = ()) -> _T:
-    """Call ``factory`` with a table's values. ``place`` starts each error; ``also`` are keys handled elsewhere."""
+def construct(
+    factory: Callable[..., _T],
+    table: Mapping[str, Any],
+    place: str,
+    also: Iterable[str] = (),
+    elsewhere: Iterable[str] = (),
+) -> _T:
+    """Call ``factory`` with a table's values. ``place`` starts each error.
+
+    For suggestions: ``also`` are this table's other keys, ``elsewhere`` those of the file's top.
+    """
     if not table:
         return factory()
     parameters = inspect.signature(factory).parameters
@@ -26,7 +35,8 @@ def construct(factory: Callable[..., _T], table: Mapping[str, Any], place: str, 
         hints = {}  # Annotations that only a type checker can resolve: the constructor is left to judge.
     for key in table:
         if key not in parameters:
-            raise InputError(f"{place}{key} is not a setting", suggest(key, [*parameters, *also]))
+            remedy = "move it above the first table" if key in elsewhere else suggest(key, [*parameters, *also])
+            raise InputError(f"{place}{key} is not a setting", remedy)
     values = {key: checked(value, hints.get(key, Any), place + key) for key, value in table.items()}
     try:
         return factory(**values)

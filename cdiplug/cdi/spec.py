@@ -39,7 +39,8 @@ def render(spec: Mapping[str, Any], format: str) -> str:
 
 def mount_options(mount: Mount) -> list[str]:
     # What stays writable is a socket or a directory of pipes, never a program.
-    return ["ro" if mount.read_only else "noexec", "nosuid", "nodev", "rbind", "rprivate"]
+    access = "ro" if mount.read_only else "noexec"
+    return [access, "nosuid", *(() if mount.device else ("nodev",)), "rbind", "rprivate"]
 
 
 def _json(value: Any, indent: str) -> str:

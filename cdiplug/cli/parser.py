@@ -2,11 +2,12 @@
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import cdiplug
+from cdiplug.errors import suggest
 
 
 class _Command(NamedTuple):
@@ -57,37 +58,38 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="cdiplug",
-        description="Put any accelerator into any container.",
-        epilog=_EPILOG,
-        formatter_class=_Formatter,
-        allow_abbrev=False,
+    # Setting up the commands that were not asked for would take longer than a probe.
+    if not argv or argv[0] not in _COMMANDS:
+        _overview(argv)
+    name, command = argv[0], _COMMANDS[argv[0]]
+    parser = _parser(
+        f"cdiplug {name}", f"{command.summary[0].upper()}{command.summary[1:]}.", f"examples:{command.examples}"
     )
+    module = import_module(f"cdiplug.cli.{command.module}")
+    if add_options := getattr(module, f"{name}_options", None):
+        add_options(parser)
+    _shared_options(parser)
+    parser.set_defaults(run=getattr(module, f"{name}_run"))
+    return parser.parse_args(argv[1:])
+
+
+def _overview(argv: Sequence[str]) -> NoReturn:
+    commands = "".join(f"\n  {name:10} {command.summary}" for name, command in _COMMANDS.items())
+    parser = _parser("cdiplug", f"Put any accelerator into any container.\n\ncommands:{commands}", _EPILOG)
+    parser.usage = "cdiplug COMMAND [OPTION...]"
     parser.add_argument("--version", action="version", version=f"cdiplug {cdiplug.__version__}")
-    if argv and argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
+    parser.parse_known_args(argv[:1])
+    if not argv:
+        parser.error(f"name a command: {', '.join(_COMMANDS)}")
+    if argv[0].startswith("-"):
         parser.error(f"options follow the command, as in `cdiplug list {argv[0]} ...`")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    # Setting up the commands that are not asked for would take longer than a probe.
-    chosen = argv[0] if argv and argv[0] in _COMMANDS else None
-    for name in [chosen] if chosen else _COMMANDS:
-        command = _COMMANDS[name]
-        sub = commands.add_parser(
-            name,
-            help=command.summary,
-            description=f"{command.summary[0].upper()}{command.summary[1:]}.",
-            epilog=f"examples:{command.examples}",
-            formatter_class=_Formatter,
-            allow_abbrev=False,
-        )
-        if chosen:
-            module = import_module(f"cdiplug.cli.{command.module}")
-            add_options: Callable[[argparse.ArgumentParser], None] | None = getattr(module, f"{name}_options", None)
-            if add_options:
-                add_options(sub)
-            _shared_options(sub)
-            sub.set_defaults(run=getattr(module, f"{name}_run"))
-    return parser.parse_args(argv)
+    parser.error(f"{argv[0]} is not a command; {suggest(argv[0], _COMMANDS)}")
+
+
+def _parser(name: str, description: str, epilog: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=name, description=description, epilog=epilog, formatter_class=_Formatter, allow_abbrev=False
+    )
 
 
 def _shared_options(parser: argparse.ArgumentParser) -> None:

@@ -138,8 +138,7 @@ class Host:
             return self.driver.node(path)
         if entry is None or entry.type != "char":
             return None
-        if (entry.major, entry.minor) in _RAW_MEMORY:
-            raise HostError(f"{path} gives access to the host's memory", "remove it and reload the driver")
+        _refuse_raw_memory(path, entry)
         return Node(
             path=path,
             host_path=self.runtime_path(real),
@@ -154,6 +153,7 @@ class Host:
         real, entry = self._walk(path)
         if entry is None:
             return None
+        _refuse_raw_memory(path, entry)
         target = os.path.normpath(container_path or path)
         for folder in (real, target.rstrip("/")) if entry.type == "dir" else ():
             if folder in _SYSTEM_FOLDERS or (folder.endswith("-linux-gnu") and "/lib/" in folder):
@@ -161,7 +161,9 @@ class Host:
                     f"mounting {path} would share or cover the system directory {folder or '/'}",
                     "make it a directory that holds the driver alone",
                 )
-        return Mount(host_path=self.runtime_path(real), container_path=target, read_only=read_only)
+        return Mount(
+            host_path=self.runtime_path(real), container_path=target, read_only=read_only, device=entry.type == "char"
+        )
 
     def runtime_path(self, path: str) -> str:
         """Where the container runtime finds a path of this host."""
@@ -245,3 +247,8 @@ class Host:
                     pending.extend(reversed(entry.target.split("/")))
                     real, entry = "" if entry.target.startswith("/") else parent, FOLDER
         return real, entry
+
+
+def _refuse_raw_memory(path: str, entry: Entry) -> None:
+    if entry.type == "char" and (entry.major, entry.minor) in _RAW_MEMORY:
+        raise HostError(f"{path} gives access to the host's memory", "remove it and reload the driver")

@@ -1,7 +1,6 @@
 """Finding a driver's shared libraries on any distribution, and placing them where any image looks."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -19,7 +18,6 @@ _USUAL = (
     *(f"{base}/{triplet}" for base in ("/usr/lib", "/lib") for triplet in TRIPLETS.values()),
     *("/usr/lib64", "/lib64", "/usr/lib", "/lib", "/usr/lib32", "/run/opengl-driver/lib", ""),
 )
-_FILE_NAME = re.compile(r"\w[\w.+-]*")
 
 
 class Library(NamedTuple):
@@ -129,6 +127,6 @@ def _library(tree: Host, path: str, names: list[str], broken: dict[str, HostErro
         return None
     soname = facts.get("soname")
     # The SONAME becomes a path in the container, so it must be a plain file name.
-    if not isinstance(soname, str) or not _FILE_NAME.fullmatch(soname):
+    if not isinstance(soname, str) or not soname.startswith("lib") or "/" in soname or not soname.isprintable():
         soname = min(names, key=lambda name: (".so." not in name, len(name)))
     return Library(path, soname, facts["machine"], tuple(dict.fromkeys(names)))

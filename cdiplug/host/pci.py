@@ -3,7 +3,7 @@
 import contextlib
 from typing import NamedTuple
 
-from cdiplug.address import pci_order
+from cdiplug.address import pci_address, pci_order
 from cdiplug.errors import HostError
 from cdiplug.host.host import Host
 
@@ -75,7 +75,7 @@ def model_name(host: Host, function: Function) -> str:
 
 def _survey(host: Host) -> Bus:
     bus = Bus({}, {})
-    for address in host.names(_DEVICES, r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"):
+    for address in (name for name in host.names(_DEVICES) if pci_address(name) == name):
         try:
             bus.addresses.setdefault(_hex(host, f"{_DEVICES}/{address}/vendor", 4), []).append(address)
         except HostError as error:

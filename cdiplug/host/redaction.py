@@ -25,11 +25,11 @@ def redact(document: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
     """The document with every UUID, serial number and ``known`` value replaced. Equal values stay equal."""
     lines = [line for text in _strings(document) for line in text.splitlines()]
     uuids = dict.fromkeys(uuid.lower() for line in lines for uuid in _UUID.findall(line))
-    stand_ins = {uuid: f"00000000-0000-4000-8000-{number:012x}" for number, uuid in enumerate(uuids, 1)}
+    new_uuids = {uuid: f"00000000-0000-4000-8000-{number:012x}" for number, uuid in enumerate(uuids, 1)}
     serials = dict.fromkeys(serial for line in lines for pattern in _SERIALS for serial in pattern.findall(line))
     serials |= dict.fromkeys(value for value in known if len(value) >= 6)
     private = [serial for serial in serials if re.search("[1-9]", serial) and not _UUID.search(serial)]
-    stand_ins |= {serial.lower(): _same_shape(serial, number) for number, serial in enumerate(private, 1)}
+    stand_ins = {serial.lower(): _same_shape(serial, number) for number, serial in enumerate(private, 1)}
 
     def word(match: re.Match[str]) -> str:
         prefix = "0x" if match[0].startswith("0x") else ""
@@ -37,8 +37,8 @@ def redact(document: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
         return match[0] if stand_in is None else prefix + stand_in
 
     def replace(text: str) -> str:
-        text = _UUID.sub(lambda match: stand_ins[match[0].lower()], _WORD.sub(word, text))
-        return _BUILDER.sub("(user@host)", _PROCESS_NAME.sub(r"\1process", text))
+        text = _UUID.sub(lambda match: new_uuids[match[0].lower()], text)
+        return _BUILDER.sub("(user@host)", _PROCESS_NAME.sub(r"\1process", _WORD.sub(word, text)))
 
     redacted: dict[str, Any] = _mapped(document, replace)
     return redacted

@@ -27,7 +27,7 @@ def driver_version(host: Host) -> str | None:
 def parse_version(text: str) -> str | None:
     # The second line has the compiler's version.
     words = text.partition("\n")[0].split()
-    return next((word for word in words if re.fullmatch(r"[0-9]+(\.[0-9]+)+", word)), None)
+    return next((word for word in words if "." in word and all(map(str.isdigit, word.split(".")))), None)
 
 
 def addresses(host: Host) -> list[str]:
@@ -79,4 +79,4 @@ def _fields(text: str) -> dict[str, str]:
 
 
 def _number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch("[0-9]{1,9}", text) else None
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None

@@ -1,0 +1,53 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import hypothesis
+import pytest
+
+from cdiplug.cli.main import main
+from tests.runtimes import needs
+from tests.sim.tree import Tree
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def tree():
+    return Tree()
+
+
+@pytest.fixture
+def on_disk(tmp_path):
+    """Lays a simulated host out with real nodes and tools, and returns its root."""
+    return lambda tree: tree.lay_out(tmp_path / "host", needs.busybox())
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process."""
+
+    def run(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err, json=lambda: json.loads(out))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder with output that people published from real machines, and the CDI project's schema."""
+    if not os.environ.get("CDIPLUG_REFERENCE"):
+        pytest.skip("CDIPLUG_REFERENCE does not name a folder with captures/ and cdi-schema/")
+    return Path(os.environ["CDIPLUG_REFERENCE"])
+
+
+@pytest.fixture
+def capture(reference):
+    return lambda name: (reference / "captures" / name).read_text()

@@ -1,0 +1,100 @@
+import ctypes
+import fcntl
+import struct
+
+import pytest
+
+import cdiplug
+from cdiplug.host import drm_ioctl
+from tests.sim import intel, samples
+from tests.views import mounts, names, nodes, problem, spec
+
+ARC = "0000:03:00.0"
+
+
+def test_integrated_discrete_tiled_and_virtual_gpus():
+    found = samples.intel_host().discover()
+    assert [(gpu.pci, gpu.integrated, gpu.tiles, gpu.memory_bytes) for gpu in found.devices] == [
+        ("0000:00:02.0", True, 1, None),
+        (ARC, False, 1, 12 << 30),
+        ("0000:29:00.0", False, 2, 128 << 30),
+        ("0000:4d:00.1", False, 1, None),
+        ("0000:4d:00.2", False, 1, None),
+    ]
+    assert (found.devices[0].numa_node, found.devices[1].model, found.problems) == (None, "Arc B580", ())
+
+
+def test_card_and_render_numbers_are_unrelated(tree):
+    folder = intel.add(tree, ARC, "56a0", "xe", card=3, render=128)
+    tree.link(f"{folder}/drm/controlD67", "card3")
+    inventory = tree.discover()
+    assert (nodes(inventory), names(inventory)) == ({"0": ["card3", "renderD128"]}, ["0", "card3", ARC, "all"])
+    assert inventory.devices[0].model == "8086:56a0"
+    tree.remove(f"{folder}/drm/renderD128")
+    assert nodes(tree.discover()) == {"0": ["card3"]}
+
+
+def test_intels_other_devices_are_not_gpus(tree):
+    tree.function("0000:00:1f.6", "8086:15fa", "0200", "e1000e")
+    assert not tree.discover().problems
+
+
+def test_a_media_engine_is_not_a_tile(tree):
+    intel.add(tree, "0000:00:02.0", "7d55", "i915", tiles=2)
+    assert tree.discover().devices[0].tiles == 1
+
+
+def test_sysfs_gives_the_memory_where_it_can(tree):
+    tree.file(f"{intel.add(tree, ARC, '0bd5', 'i915', tiles=2, card=1)}/drm/card1/lmem_total_bytes", "1000\n")
+    folder = intel.add(tree, "0000:04:00.0", "0bd5", "xe", tiles=2)
+    for tile in (0, 1):
+        tree.file(f"{folder}/tile{tile}/physical_vram_size_bytes", "3000\n")
+    assert [device.memory_bytes for device in tree.discover().devices] == [2000, 6000]
+
+
+def test_a_node_that_will_not_open_costs_only_the_memory_size(tree, on_disk):
+    intel.add(tree, ARC, "56a0", "i915", render=190)
+    inventory = cdiplug.discover(host=cdiplug.Host(on_disk(tree)))
+    assert ([device.memory_bytes for device in inventory.devices], inventory.problems) == ([None], ())
+
+
+@pytest.mark.parametrize("driver", ["xe", "i915"])
+def test_the_drivers_memory_query_adds_up_local_regions(monkeypatch, driver):
+    regions = b"".join(struct.pack("<H6xQ72x", *region) for region in ((0, 64 << 30), (1, 8 << 30), (1, 4 << 30)))
+    reply = struct.pack("<I4x" if driver == "xe" else "<I12x", 3) + regions
+
+    def kernel(descriptor, request, argument):
+        assert len(argument) == request >> 16 & 0x3FFF
+        if driver == "xe":
+            query, size, address = struct.unpack_from("<IIQ", argument, 8)
+            assert (request, query) == (0xC0286440, 1)
+            struct.pack_into("<I", argument, 12, len(reply))
+        else:
+            count, _, item = struct.unpack("<IIQ", argument)
+            query, size, _, address = struct.unpack("<QiIQ", ctypes.string_at(item, 24))
+            assert (request, count, query) == (0xC0106479, 1, 4)
+            ctypes.memmove(item + 8, struct.pack("<i", len(reply)), 4)
+        ctypes.memmove(address, reply, size)
+
+    monkeypatch.setattr(fcntl, "ioctl", kernel)
+    assert drm_ioctl.local_memory(0, driver) == 12 << 30
+
+
+def test_a_parent_whose_functions_are_all_in_vms_is_no_failure(tree):
+    intel.add(tree, ARC, "56c0", "i915")
+    first, second = intel.add_virtual(tree, ARC, 2, "56c0", "xe-vfio-pci")
+    tree.bind(second, None)
+    inventory = tree.discover()
+    assert (inventory.devices, inventory.not_ready) == ((), ())
+    assert first in problem(inventory)
+
+
+def test_by_path_comes_whole_as_links_or_not_at_all(tree):
+    intel.add(tree, ARC, "56a0", "i915")
+    tree.link(f"/dev/dri/by-path/pci-{ARC}-platform-simple-framebuffer.0-card", "../card0")
+    tree.link(f"/dev/dri/by-path/pci-{ARC}-card", "../card0")
+    assert mounts(tree.discover()) == {"/dev/dri/by-path": "/dev/dri/by-path"}
+    assert not mounts(tree.discover(intel={"by_path": "none"}))
+    (link,) = spec(tree.discover(intel={"by_path": "links"}))["devices"][0]["containerEdits"]["mounts"]
+    assert (link["containerPath"], link["hostPath"]) == (f"/dev/dri/by-path/pci-{ARC}-render", "/dev/dri/renderD128")
+    assert "nodev" not in link["options"]

@@ -1,0 +1,98 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+import cdiplug
+from tests.runtimes.sandbox import wait_for
+from tests.sim import nvidia, samples
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(script, *arguments, timeout=10, **options):
+        (tmp_path / "tool").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "tool").chmod(0o755)
+        return cdiplug.Host()._pinned("/", timeout).run(str(tmp_path / "tool"), *arguments, **options)
+
+    return run
+
+
+def test_a_tool_gets_its_arguments_as_text_and_a_clean_environment(run, monkeypatch):
+    monkeypatch.setenv("SECRET", "x")
+    output = run('echo "$1 [$SECRET] $LC_ALL $GIVEN"; cat; printf "\\377" >&2; exit 3', "$(id); *", env={"GIVEN": "y"})
+    assert output == (3, "$(id); * [] C y\n", "\ufffd")
+
+
+@pytest.mark.parametrize("before", ["", "exec >&- 2>&-"])
+def test_a_hung_tool_is_killed_with_its_children(run, tmp_path, before):
+    with pytest.raises(cdiplug.HostError, match=r"did not finish within 0\.5 s"):
+        run(f"{before}\nsleep 600 & echo $! >{tmp_path}/pid; wait", timeout=0.5)
+    stat = Path(f"/proc/{(tmp_path / 'pid').read_text().strip()}/stat")
+    assert wait_for(lambda: not os.path.exists(stat) or ") Z" in stat.read_text(), "the child's end")
+
+
+def test_a_flood_is_cut_off(run):
+    with pytest.raises(cdiplug.HostError, match="printed more than 8 MiB"):
+        run("yes")
+
+
+def test_a_daemon_that_holds_the_pipes_does_not_make_a_tool_hang(run):
+    assert run("sleep 5 & echo done", timeout=3).stdout == "done\n"
+
+
+def test_no_descriptor_leaks(run):
+    before = len(os.listdir("/proc/self/fd"))
+    run("true")
+    with pytest.raises(cdiplug.HostError, match="cannot be started"):
+        cdiplug.Host().run("/no/such/tool")
+    assert len(os.listdir("/proc/self/fd")) == before
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("sleep 600", "did not finish"),
+        ("yes", "printed more than"),
+        ("echo 'Failed to initialize NVML: Driver Not Loaded'; exit 9", "status 9: 'Failed to initialize NVML"),
+        ("printf '\\033[2J\\001 garbage'", "no whole list"),
+        ("kill -SEGV $$", "signal 11"),
+    ],
+)
+def test_a_bad_tool_hides_no_card_and_leaves_the_good_spec(on_disk, cli, script, words):
+    root = on_disk(samples.mixed_host())
+    assert cli("generate", "--root", root).status == 0
+    specs = {path: path.read_bytes() for path in (root / "etc/cdi").iterdir()}
+    (root / nvidia.SMI[1:]).write_text(f"#!/bin/sh\n{script}\n")
+    (root / "dev/nvidia0").unlink()
+    (root / "config.toml").write_text("tool_timeout = 1")
+    done = cli("generate", "--root", root, "--config", root / "config.toml")
+    assert (done.status, words in done.err, "remedy:" in done.err, "\033" in done.err) == (3, True, True, False)
+    assert specs == {path: path.read_bytes() for path in (root / "etc/cdi").iterdir()}
+
+
+def test_tools_run_inside_the_root_once_a_family_and_side_by_side(on_disk):
+    root = on_disk(samples.mixed_host(8))
+    # Each waits until all three have started, which they only can side by side.
+    meet = (
+        'echo >"/sim/${0##*/}"; until [ -e /sim/nvidia-smi -a -e /sim/hy-smi -a -e /sim/xpu-smi ]; do sleep 0.01; done'
+    )
+    for tool in ("usr/bin/nvidia-smi", "usr/local/hyhal/bin/hy-smi", "usr/local/bin/xpu-smi"):
+        (root / tool).write_text((root / tool).read_text().replace("\n", f"\n{meet}\n", 1))
+    inventory = cdiplug.discover(host=cdiplug.Host(root))
+    assert (len(inventory.devices), inventory.problems) == (32, ())
+    assert len((root / "sim/calls").read_text().splitlines()) == 3
+
+
+def test_a_probe_stuck_in_the_kernel_is_abandoned(tree):
+    class Stuck:
+        kind = "stuck.example/card"
+
+        def probe(self, host):
+            time.sleep(30)
+
+    nvidia.add(tree, nvidia.gpus(1))
+    registry = cdiplug.Registry.default().register("stuck", Stuck)
+    inventory = cdiplug.discover(host=tree.host(), config=cdiplug.Config(tool_timeout=0.01), registry=registry)
+    assert (len(inventory.devices), inventory.not_ready) == (1, (Stuck.kind,))
