@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench samples runtimes
+.PHONY: demo test lint bench samples protos runtimes
 
 demo: .venv/.installed
 	$(BIN)/cdiplug list --sample mixed
 	$(BIN)/cdiplug generate --sample mixed --output-dir demo-specs
 
-test: lint runtimes
+test: lint runtimes .venv/old-protobuf
 	$(BIN)/pytest
 
 lint: .venv/.installed-test
@@ -22,6 +22,14 @@ bench: .venv/.installed-test runtimes
 # Rewrites cdiplug/samples/ and specs/ from tests/sim/samples.py.
 samples: .venv/.installed-test
 	$(BIN)/python -m tests.sim.samples
+
+# Rewrites cdiplug/rpc/stubs/ from protos/.
+protos: .venv/.installed-test
+	$(BIN)/python protos/generate.py
+
+# The oldest protobuf that we allow, which a test loads the stubs in.
+.venv/old-protobuf: | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check --no-warn-conflicts --target $@ 'protobuf==4.25.*'
 
 runtimes:
 	bash tests/runtimes/fetch.sh .runtimes

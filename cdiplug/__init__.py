@@ -7,9 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cdiplug.allocation.allocator import Allocator as Allocator
+    from cdiplug.allocation.allocator import Claim as Claim
     from cdiplug.config import Config as Config
     from cdiplug.device import Device as Device
     from cdiplug.device import Problem as Problem
+    from cdiplug.docker import docker_arguments as docker_arguments
     from cdiplug.edits import Edits as Edits
     from cdiplug.edits import Hook as Hook
     from cdiplug.edits import Mount as Mount
@@ -17,10 +20,13 @@ if TYPE_CHECKING:
     from cdiplug.errors import CdiplugError as CdiplugError
     from cdiplug.errors import HostError as HostError
     from cdiplug.errors import InputError as InputError
+    from cdiplug.errors import NotReadyError as NotReadyError
     from cdiplug.errors import RefusedError as RefusedError
     from cdiplug.families.manager import Manager as Manager
     from cdiplug.families.manager import Probe as Probe
     from cdiplug.families.registry import Registry as Registry
+    from cdiplug.health import Health as Health
+    from cdiplug.health import Sensor as Sensor
     from cdiplug.host.host import Host as Host
     from cdiplug.inventory import Inventory as Inventory
     from cdiplug.inventory import discover as discover
@@ -34,10 +40,13 @@ __version__ = "0.1.0"
 _HOMES = {
     name: module
     for module, names in {
+        "allocation.allocator": "Allocator Claim",
         "config": "Config",
+        "docker": "docker_arguments",
+        "health": "Health Sensor",
         "device": "Device Problem",
         "edits": "Edits Hook Mount Node",
-        "errors": "CdiplugError HostError InputError RefusedError",
+        "errors": "CdiplugError HostError InputError NotReadyError RefusedError",
         "families.manager": "Manager Probe",
         "families.registry": "Registry",
         "host.host": "Host",

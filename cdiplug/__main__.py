@@ -10,6 +10,9 @@ def run() -> None:
     gc.disable()
     from cdiplug.cli.main import main
 
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # Closed by whoever started us.
+            setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
     status = main()
     if status >= 128:
         sys.exit(status)  # Interrupted: exit handlers kill the vendor tools that still run.

@@ -24,6 +24,9 @@ class Policy(NamedTuple):
 
     enabled: bool = True
     exclude: tuple[str | int, ...] = ()
+    replicas: int = 1
+    temperature_warning: float = 90
+    temperature_limit: float = 100
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +38,8 @@ class Config:
     output_dir: AbsolutePath = "/etc/cdi"
     format: Literal["json", "yaml"] = "json"
     additional_gids: bool = False
+    visible_indices: Literal["container", "host", "none"] = "container"
+    state_dir: AbsolutePath = "/var/lib/cdiplug"
     families: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
     origin: str = attrs.field(default="config", eq=False)  # Starts each error about a setting.
 
@@ -76,6 +81,8 @@ def managers(config: Config, registry: Registry) -> dict[str, tuple[Manager | Ex
                 if key in table
             }
         )
+        if not 1 <= policy.replicas <= 1000:
+            raise InputError(f"{place}replicas cannot be {policy.replicas}", "give 1 to 1000")
         try:
             found[name] = construct(factory, table, place, also=Policy._fields, elsewhere=_keys()), policy
         except InputError:

@@ -20,6 +20,7 @@ class Device:
     pci_vendor: str | None = None
     pci_device: str | None = None
     numa_node: int | None = None
+    pci_bridges: tuple[str, ...] = ()  # From the root complex down. Cards behind one switch share a prefix.
     uuid: str | None = None
     model: str | None = None
     memory_bytes: int | None = None
@@ -34,9 +35,19 @@ class Device:
         return f"{self.kind}={self.names[0]}"
 
     @property
+    def stable_name(self) -> str:
+        """A qualified name that means this card after a reboot too: by UUID or PCI address, where it has one."""
+        return f"{self.kind}={next((name for name in (self.uuid, self.pci) if name in self.aliases), self.names[0])}"
+
+    @property
     def names(self) -> tuple[str, ...]:
         """Every name that may follow ``kind=``, the index first."""
         return (str(self.index) if self.part is None else f"{self.index}:{self.part}", *self.aliases)
+
+    @property
+    def order(self) -> tuple[int, int]:
+        """A key that sorts a family's devices as the host numbers them."""
+        return self.index, self.part or 0
 
     @property
     def nodes(self) -> tuple[str, ...]:

@@ -75,6 +75,12 @@ class Edits:
             library_path=tuple(dict.fromkeys(folder for part in parts for folder in part.library_path)),
         )
 
+    def _refuse_hooks(self, route: str) -> None:
+        """For routes that cannot carry a hook, and must not drop one in silence."""
+        if self.hooks:
+            remedy = "use a CDI spec, or switch off the setting that adds it, such as cdi_hook"
+            raise RefusedError(f"{route} cannot carry the hook {self.hooks[0].path}", remedy)
+
     @property
     def groups(self) -> tuple[int, ...]:
         """The groups that a non-root user needs: ``gids``, and those of nodes that not everyone may open."""

@@ -27,6 +27,10 @@ class RefusedError(CdiplugError):
     """The request is well formed, but cannot be granted."""
 
 
+class NotReadyError(RefusedError):
+    """The hardware is there, but its driver is not ready. Trying again later may succeed."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a word that is not among the choices."""
     from difflib import get_close_matches

@@ -1,33 +1,23 @@
-"""Probing every family side by side, into one immutable picture of the host."""
+"""One immutable picture of a host's devices."""
 
-import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
-from cdiplug import config as configuration
-from cdiplug.address import pci_address
-from cdiplug.cdi.names import is_kind, is_name
-from cdiplug.config import Config, Policy
+from cdiplug import request
+from cdiplug.config import Config
 from cdiplug.device import Device, Problem
 from cdiplug.edits import Edits
-from cdiplug.errors import CdiplugError, HostError
-from cdiplug.families.manager import Manager, Probe
+from cdiplug.errors import InputError, NotReadyError, RefusedError, suggest
 from cdiplug.families.registry import Registry
-from cdiplug.host import pci
 from cdiplug.host.host import Host
+from cdiplug.probing import Family, probe_all
 
-_T = TypeVar("_T")
+if TYPE_CHECKING:
+    from cdiplug.health import Health
 
-
-class Family(NamedTuple):
-    manager: Manager
-    policy: Policy
-    probe: Probe  # Without the devices that the operator excluded.
+Selection = str | Device | Iterable[str | Device]
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -41,6 +31,80 @@ class Inventory:
     config: Config
     _families: dict[str, Family] = attrs.field(alias="_families")  # By kind.
     _saw_whole_bus: bool = attrs.field(alias="_saw_whole_bus")
+    _view: Host = attrs.field(alias="_view")  # Remembers what the tools printed.
+
+    def select(self, selection: Selection) -> tuple[Device, ...]:
+        """The devices with these names, each once and in order. A Device stands for the one with its id."""
+        ids: set[str] = set()
+        for item in [selection] if isinstance(selection, str | Device) else selection:
+            if isinstance(item, Device):
+                if not any(device.id == item.id for device in self._usable(item.kind).probe.devices):
+                    raise RefusedError(f"{item.name} ({item.id}) is no longer on this host", "see `cdiplug list`")
+                ids.add(item.id)
+            else:
+                ids.update(device.id for wanted in request.parse([item]) for device in self._named(wanted))
+        return tuple(device for device in self.devices if device.id in ids)
+
+    def edits(self, selection: Selection, *, privileged: bool = False, env: Mapping[str, str] | None = None) -> Edits:
+        """All that one container needs for exactly these devices, visible-index variables included.
+
+        ``env`` is the container's whole environment, its image's included, where that is known. Its own
+        filters are then kept, and library directories are appended to its LD_LIBRARY_PATH.
+        """
+        return self._edits(self.select(selection), None if privileged else (), env)
+
+    def common_edits(self, selection: Selection) -> Edits:
+        """The control nodes and driver files of these devices' families, without any device's own ``edits``."""
+        kinds = dict.fromkeys(device.kind for device in self.select(selection))
+        return Edits.merge(self._families[kind].probe.common for kind in kinds)
+
+    def health(self, kinds: Collection[str] | None = None, *, fresh: bool = True) -> "dict[str, Health]":
+        """A reading for each device, by id. Unless ``fresh``, tools are not run again after the discovery."""
+        from cdiplug.readings import read
+
+        view = self.host._pinned(self.config.driver_root, self.config.tool_timeout) if fresh else self._view
+        families = (family for kind, family in self._families.items() if kinds is None or kind in kinds)
+        return read(view, families, self.config.tool_timeout)
+
+    def _edits(
+        self, devices: Iterable[Device], exposed: Collection[str] | None, env: Mapping[str, str] | None
+    ) -> Edits:
+        from cdiplug.assembly import assemble
+
+        return assemble(self._families, list(devices), mode=self.config.visible_indices, exposed_nodes=exposed, env=env)
+
+    def _family(self, kind: str) -> Family:
+        if kind not in self._families:
+            raise InputError(f"{kind} is not a kind of device", suggest(kind, self._families))
+        return self._families[kind]
+
+    def _usable(self, kind: str) -> Family:
+        family = self._family(kind)
+        if not family.policy.enabled:
+            raise RefusedError(f"{kind} is switched off in {self.config.origin}", "set enabled = true in its table")
+        if not family.probe.ready:
+            reasons = "; ".join(problem.message for problem in family.probe.problems[:3])
+            remedy = family.probe.problems[0].remedy if family.probe.problems else "try again"
+            raise NotReadyError(f"{kind} is not ready: {reasons}", remedy)
+        return family
+
+    def _named(self, wanted: request.Request) -> list[Device]:
+        if wanted.name is None:
+            remedy = f"claim them first; or for the device with that index, write {wanted.kind}={wanted.number}"
+            raise InputError(f"{wanted} asks for {wanted.words}, and names none", remedy)
+        probe, name = self._usable(wanted.kind).probe, request.spelling(wanted.name)
+        found = [device for device in probe.devices if name == "all" or name in map(str.lower, device.names)]
+        if found:
+            return found
+        reasons = [card.reason for card in probe.failed if name in (card.id, card.name)]
+        for device in (
+            device for device in probe.withheld if device.index >= 0 and name in map(str.lower, device.names)
+        ):
+            parts = [part.names[0] for part in probe.devices if part.parent == device.id]
+            reasons.append(f"it is split into {', '.join(parts)}" if parts else "it is not offered")
+        names = ", ".join(device.names[0] for device in probe.devices[:16]) or "none"
+        reason = reasons[0] if reasons else f"this host has no such device (it has {names})"
+        raise RefusedError(f"asked for {wanted.words}; {reason}", "`cdiplug list` shows the devices and the problems")
 
 
 def discover(*, host: Host | None = None, config: Config | None = None, registry: Registry | None = None) -> Inventory:
@@ -50,23 +114,8 @@ def discover(*, host: Host | None = None, config: Config | None = None, registry
     """
     host = Host() if host is None else host
     config = Config.of(host) if config is None else config
-    managers, problems = _managers(config, Registry.default() if registry is None else registry)
     view = host._pinned(config.driver_root, config.tool_timeout)
-    try:
-        bus = pci.survey(view)
-        mounted = not view.stat("/sys") or bool(bus.addresses or view.names("/sys"))
-    except HostError as error:
-        bus, mounted = pci.Bus({}, {"/sys/bus/pci/devices": error}), True
-    results = side_by_side(
-        [partial(_probe, view, *entry) for entry in managers.values()],
-        config.tool_timeout,
-    )
-    families = {
-        kind: Family(manager, policy, result if isinstance(result, Probe) else _failed(kind, result))
-        for (kind, (manager, policy)), result in zip(managers.items(), results, strict=True)
-    }
-    problems += [problem for family in families.values() for problem in family.probe.problems]
-    problems += [Problem.of(None, subject, error) for subject, error in sorted(bus.unreadable.items())]
+    families, problems, saw_whole_bus = probe_all(view, config, Registry.default() if registry is None else registry)
     return Inventory(
         devices=tuple(device for family in families.values() for device in family.probe.devices),
         problems=tuple(problems),
@@ -76,108 +125,6 @@ def discover(*, host: Host | None = None, config: Config | None = None, registry
         host=host,
         config=config,
         _families=families,
-        _saw_whole_bus=mounted and not bus.unreadable,
+        _saw_whole_bus=saw_whole_bus,
+        _view=view,
     )
-
-
-def side_by_side(jobs: Sequence[Callable[[], _T]], tool_timeout: float) -> list[_T | Exception]:
-    """Each job's result or exception. A read stuck in a driver cannot be interrupted, so its thread is left."""
-    seconds = 3 * tool_timeout + 2
-    stuck = HostError(f"the driver did not answer within {seconds:g} s", "look in the kernel log for a stuck card")
-    results: list[_T | Exception] = [stuck] * len(jobs)
-
-    def work(number: int) -> None:
-        try:
-            results[number] = jobs[number]()
-        except Exception as error:
-            results[number] = error
-
-    threads = [threading.Thread(target=work, args=(number,), daemon=True) for number in range(len(jobs))]
-    deadline = time.monotonic() + seconds
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    return list(results)
-
-
-def _managers(config: Config, registry: Registry) -> tuple[dict[str, tuple[Manager, Policy]], list[Problem]]:
-    managers: dict[str, tuple[Manager, Policy]] = {}
-    failures = dict(registry.failures)
-    for name, (manager, policy) in configuration.managers(config, registry).items():
-        kind = getattr(manager, "kind", None)
-        if isinstance(manager, Exception):
-            failures[name] = f"it cannot be set up: {type(manager).__name__}: {manager}"
-        elif not isinstance(kind, str) or not is_kind(kind):
-            failures[name] = f"its kind {kind!r} is not vendor/class, with two or more characters in each"
-        elif kind not in managers or not managers[kind][1].enabled:
-            managers[kind] = manager, policy
-        elif policy.enabled:
-            failures[name] = f"another manager already has the kind {kind}"
-    remedy = "upgrade or uninstall the package that provides it"
-    return managers, [
-        Problem(kind=None, subject=name, message=f"the manager {name} is left out: {reason}", remedy=remedy)
-        for name, reason in failures.items()
-        if config.families.get(name, {}).get("enabled", True)
-    ]
-
-
-def _probe(host: Host, manager: Manager, policy: Policy) -> Probe:
-    if not policy.enabled:
-        return Probe()
-    probe = manager.probe(host)
-    return _without_excluded(_named(probe, manager.kind), manager.kind, [str(name) for name in policy.exclude])
-
-
-def _failed(kind: str, error: Exception) -> Probe:
-    if not isinstance(error, CdiplugError):
-        remedy = "report this to the manager's authors, with the file from `cdiplug snapshot`"
-        error = HostError(f"the probe failed: {type(error).__name__}: {error}", remedy)
-    return Probe(problems=(Problem.of(kind, kind, error),), complete=False, ready=False)
-
-
-def _named(probe: Probe, kind: str) -> Probe:
-    """Devices in order, with their addresses as names. One bad name would void a whole spec, so none gets through."""
-    ordered = sorted(probe.devices, key=lambda device: (device.index, device.part or 0))
-    wanted = [
-        (*device.aliases, device.pci) if device.pci and not device.parent else device.aliases for device in ordered
-    ]
-    uses = Counter(
-        ["all", *(device.names[0] for device in ordered), *(name for names in wanted for name in set(names))]
-    )
-    devices, problems = [], list(probe.problems)
-    for device, names in zip(ordered, wanted, strict=True):
-        if device.kind != kind or device.index < 0 or uses[device.names[0]] > 1 or device.edits == Edits():
-            message = f"{device.name} is left out: it needs its family's kind, an index of its own, and a node or mount"
-            problems.append(Problem(kind=kind, subject=device.id, message=message, remedy="report this as a bug"))
-        else:
-            aliases = tuple(name for name in dict.fromkeys(names) if uses[name] == 1 and is_name(name))
-            devices.append(attrs.evolve(device, aliases=aliases))
-    Edits.merge([probe.common, *(device.edits for device in devices)])  # Raises if they could not go together.
-    return attrs.evolve(probe, devices=tuple(devices), problems=tuple(problems))
-
-
-def _without_excluded(probe: Probe, kind: str, exclude: Sequence[str]) -> Probe:
-    """An excluded card takes its parts and its problems along, and shifts no index."""
-    if not exclude:
-        return probe
-
-    def spelling(name: str) -> str:
-        name = name.strip().removeprefix(f"{kind}=")
-        return pci_address(name) or name.lower()
-
-    def handles(device: Device) -> set[str]:
-        return {spelling(name) for name in (*device.names, str(device.index), device.pci or device.id)}
-
-    names = {spelling(name) for name in exclude}
-    devices = tuple(device for device in probe.devices if not handles(device) & names)
-    problems = [problem for problem in probe.problems if spelling(problem.subject) not in names]
-    if probe.problems and not problems and not probe.devices:
-        return Probe()  # Nothing is wrong but with cards that the operator does not want.
-    unmatched = names.difference(*map(handles, probe.devices), (spelling(found.subject) for found in probe.problems))
-    if probe.devices and probe.complete:
-        remedy = "use a name or PCI address that `cdiplug list` shows, or remove the entry"
-        for name in sorted(unmatched):
-            message = f"the config excludes {name}, but no device has that name"
-            problems.append(Problem(kind=kind, subject=name, message=message, remedy=remedy))
-    return attrs.evolve(probe, devices=devices, problems=tuple(problems))

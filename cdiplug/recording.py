@@ -3,6 +3,7 @@
 import os
 
 from cdiplug.config import DEFAULT_PATH, Config, to_toml
+from cdiplug.errors import InputError
 from cdiplug.families.registry import Registry
 from cdiplug.files import StrPath, replace_file
 from cdiplug.host.host import Host
@@ -23,10 +24,13 @@ def write_snapshot(
     """
     from cdiplug.host import recorder, redaction, snapshot
 
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is not a regular file", "name a file for the snapshot")
     host = Host() if host is None else host
     config = Config.of(host) if config is None else config
     source = recorder.Recorder(host._source)
     inventory = discover(host=host._view(_source=source), config=config, registry=registry)
+    inventory.health(fresh=False)  # For what it reads.
     document = source.document()
     if config != Config():
         # The settings decided what was read, so they go along, wherever they came from.
@@ -34,5 +38,5 @@ def write_snapshot(
     if redact:
         document = redaction.redact(document, (device.uuid for device in inventory.devices if device.uuid))
     text = snapshot.dump({**document, "redacted": redact})
-    replace_file(os.fspath(path), text, mode=0o644 if redact else 0o600)
+    replace_file(os.path.realpath(path), text, mode=0o644 if redact else 0o600)
     return inventory

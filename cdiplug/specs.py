@@ -86,6 +86,7 @@ def _plan(
     inventory: Inventory, kind: str, probe: Probe, path: str, existing: list[str], rivals: "_Rivals"
 ) -> SpecFile | None:
     if existing and not (probe.complete and probe.ready):
+        rivals.free(kind, ["all", *(name for device in probe.devices for name in device.names)], existing)
         return SpecFile(kind=kind, path=existing[0], action="kept")
     if existing and not probe.devices and not inventory._saw_whole_bus and inventory._families[kind].policy.enabled:
         message = f"{existing[0]} stays: the PCI bus could not be read in full, so its cards may still be there"
@@ -122,7 +123,7 @@ class _Rivals:
         self.problems: list[Problem] = []
         self.clashes: list[str] = []
         self.shadowed: list[str] = []
-        self._folder = folder
+        self._folder, self._inventory = folder, inventory
         self._elsewhere: dict[str, bool] = {}  # Whether each directory is known to win over ours.
         real = os.path.realpath(folder or "")
         static, dynamic = (_local(inventory, path) for path in (directory.STATIC, directory.DYNAMIC))
@@ -132,18 +133,28 @@ class _Rivals:
 
     def free(self, kind: str, names: list[str], own: list[str]) -> list[str]:
         """The names that we can define. Two definitions in one directory would disable a name."""
-        for path, taken in (directory.definitions(self._folder, kind, skip=own) if self._folder else {}).items():
-            if self._note(kind, path, names, taken, "so cdiplug leaves them out of its own spec"):
+        for path, taken in (
+            directory.definitions(self._folder, kind, resolve=self._resolve, skip=own) if self._folder else {}
+        ).items():
+            if self._note(
+                kind, path, names, taken, "and two definitions disable a name, so no new spec of ours has them"
+            ):
                 self.clashes.append(path)
                 names = [name for name in names if name not in taken]
         for folder, wins in self._elsewhere.items():
             outcome = (
                 "and runtimes prefer it to ours" if wins else "and runtimes take the directory that they list last"
             )
-            for path, taken in directory.definitions(folder, kind).items():
+            for path, taken in directory.definitions(folder, kind, resolve=self._resolve).items():
                 if self._note(kind, path, names, taken, outcome) and wins:
                     self.shadowed.append(path)
         return names
+
+    def _resolve(self, path: str) -> str:
+        """A link in the host's directory leads where it does for the host."""
+        root = self._inventory.host._local_path("/")
+        inside = root and os.path.abspath(path).startswith(f"{root}/")
+        return _local(self._inventory, os.path.abspath(path).removeprefix(root or "")) or "" if inside else path
 
     def _note(self, kind: str, path: str, names: Iterable[str], taken: set[str], outcome: str) -> bool:
         if shared := [name for name in names if name in taken]:

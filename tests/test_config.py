@@ -31,7 +31,9 @@ def test_any_name_excludes_a_card_and_shifts_no_other(name):
     assert (list(nodes(inventory)), inventory.problems) == (["0", "1", "3:0", "3:1", "3:2"], ())
 
 
-@pytest.mark.parametrize(("name", "left"), [("3:1", ["3:0", "3:2"]), ("3", []), ("0000:1b:00.0", [])])
+@pytest.mark.parametrize(
+    ("name", "left"), [("3:1", ["3:0", "3:2"]), ("3", []), ("0000:1b:00.0", []), (nvidia.gpus(4)[3].uuid, [])]
+)
 def test_a_card_takes_its_parts_along(name, left):
     assert list(nodes(samples.nvidia_host().discover(nvidia={"exclude": [name]})))[3:] == left
 
@@ -105,3 +107,15 @@ def test_a_config_that_cannot_be_read_is_not_taken_for_none(tree):
 def test_settings_given_in_code_are_checked_too(tree):
     with pytest.raises(cdiplug.InputError, match="did you mean gds"):
         tree.discover(nvidia={"gsd": True})
+
+
+def test_a_card_without_a_uuid_may_be_the_one_excluded_by_it(tree):
+    gpus = nvidia.add(tree, nvidia.gpus(2), smi=False)
+    tree.file(f"/proc/driver/nvidia/gpus/{gpus[0].address}/information", nvidia.information(gpus[0], GPU_UUID=None))
+    inventory = tree.discover(nvidia={"exclude": [gpus[0].uuid]})
+    assert (list(nodes(inventory)), "may be the excluded one" in problem(inventory)) == (["1"], True)
+
+
+def test_with_every_card_excluded_the_driver_does_not_matter(tree):
+    nvidia.add(tree, nvidia.gpus(1), libraries=False)
+    assert tree.discover(nvidia={"exclude": [0]}).not_ready == ()

@@ -12,10 +12,12 @@ import yaml
 import cdiplug
 from tests.runtimes import needs
 from tests.sim import nvidia, samples
-from tests.sim.tree import Tree
+from tests.sim.tree import LIB, Tree
 
 OURS = "cdiplug-nvidia.com-gpu.json"
-THEIRS = "cdiVersion: 0.5.0\nkind: nvidia.com/gpu\ndevices:\n- name: 0\n- name: all\n- name: theirs\n"
+THEIRS = "cdiVersion: 0.5.0\nkind: nvidia.com/gpu\ndevices:\n" + "".join(
+    f"- name: {name}\n  containerEdits: {{env: [A=b]}}\n" for name in ("0", "all", "theirs")
+)
 
 
 @pytest.fixture
@@ -117,11 +119,27 @@ def test_a_kind_that_is_gone_loses_its_spec_and_other_files_stay(tree, gpus, tmp
     "damage",
     [
         lambda tree: tree.tool(nvidia.SMI, "-q", "Driver Not Loaded", status=9),
+        lambda tree: tree.tool(nvidia.SMI, "-q", nvidia.query(nvidia.gpus(2))[:-900], status=-11),
+        lambda tree: tree.link(f"{LIB}/libnvidia-ml.so.{nvidia.VERSION}", "libnvidia-ml.so.1"),
+        lambda tree: (
+            tree.remove(f"{LIB}/libnvidia-ml.so.{nvidia.VERSION}"),
+            nvidia.add_libraries(tree, version="9.9"),
+        ),
+        lambda tree: (tree.remove("/sys"), tree.remove("/proc")),
         lambda tree: tree.remove("/proc/driver/nvidia"),
         lambda tree: tree.file("/sys/module/nvidia/version", "1.2"),
         lambda tree: (tree.remove("/sys"), tree.remove("/proc"), tree.folder("/sys")),
     ],
-    ids=["tool fails", "module not up", "upgrade half done", "sysfs not mounted"],
+    ids=[
+        "tool fails",
+        "tool crashes",
+        "library loops",
+        "library is ahead",
+        "no sysfs",
+        "module not up",
+        "upgrade half done",
+        "sysfs not mounted",
+    ],
 )
 def test_a_failed_probe_keeps_the_old_spec(tree, gpus, tmp_path, damage):
     (good,) = cdiplug.write_specs(tree.discover(), tmp_path).files
@@ -139,6 +157,7 @@ def test_a_first_spec_does_not_wait_for_a_failing_tool(tree, gpus, tmp_path):
 def test_names_that_another_file_defines_are_left_to_it(tree, gpus, tmp_path):
     cdiplug.write_specs(tree.discover(), tmp_path)
     (tmp_path / "nvidia.yaml").write_text(THEIRS)
+    (tmp_path / "void.yaml").write_text(THEIRS.replace("name: 0", "name: 1").replace("{env: [A=b]}", "{}"))
     (tmp_path / "ignored.yml").write_text(THEIRS.replace("name: 0", "name: 1"))
     report = cdiplug.write_specs(tree.discover(), tmp_path)
     ours = {device["name"] for device in json.loads((tmp_path / OURS).read_text())["devices"]}
@@ -151,7 +170,8 @@ def test_a_file_that_runtimes_prefer_is_named(tree, gpus, on_disk, cli):
     root = on_disk(tree)
     assert (cli("generate", "--root", root).status, cli("generate", "--check", "--root", root).status) == (0, 0)
     (root / "run/cdi").mkdir()
-    (root / "run/cdi/nvidia.yaml").write_text(THEIRS)
+    (root / "etc/theirs").write_text(THEIRS)
+    (root / "run/cdi/nvidia.yaml").symlink_to("/etc/theirs")
     done = cli("generate", "--check", "--root", root)
     assert (done.status, "run/cdi/nvidia.yaml also defines" in done.err) == (1, True)
     assert cli("generate", "--root", root).status == 0

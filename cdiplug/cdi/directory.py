@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from cdiplug.errors import InputError
@@ -22,7 +22,9 @@ def read_spec_text(path: str) -> str | None:
     return None
 
 
-def definitions(folder: str, kind: str, *, skip: Collection[str] = ()) -> dict[str, set[str]]:
+def definitions(
+    folder: str, kind: str, *, resolve: Callable[[str], str], skip: Collection[str] = ()
+) -> dict[str, set[str]]:
     """The device names of one kind, by the file that defines them. Runtimes pass over a broken file; so do we."""
     try:
         files = sorted(name for name in os.listdir(folder) if name.rpartition(".")[2] in FORMATS)
@@ -30,7 +32,7 @@ def definitions(folder: str, kind: str, *, skip: Collection[str] = ()) -> dict[s
         return {}
     found = {}
     for path in (os.path.join(folder, name) for name in files):
-        text = None if path in skip else read_spec_text(path)
+        text = None if path in skip else read_spec_text(resolve(path))
         # Parsing YAML is slow, and most files are another vendor's.
         if text and kind.partition("/")[0] in text and (names := _names(_parse(text), kind)):
             found[path] = names
@@ -48,7 +50,10 @@ def _parse(text: str) -> Any:
 
 
 def _names(spec: Any, kind: str) -> set[str]:
-    if not isinstance(spec, dict) or spec.get("kind") != kind or not isinstance(spec.get("devices"), list):
+    fields = spec if isinstance(spec, dict) else {}
+    devices = fields.get("devices")
+    if fields.get("kind") != kind or not fields.get("cdiVersion") or not isinstance(devices, list):
         return set()
-    names = (device.get("name") for device in spec["devices"] if isinstance(device, dict))
-    return {str(name) for name in names if isinstance(name, str | int)}
+    if not all(isinstance(device, dict) and device.get("containerEdits") for device in devices):
+        return set()  # One empty device voids the file.
+    return {str(name) for device in devices if isinstance(name := device.get("name"), str | int)}

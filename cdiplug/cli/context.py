@@ -2,6 +2,8 @@
 
 import argparse
 import time
+from functools import partial
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -12,6 +14,9 @@ from cdiplug.host.host import Host
 from cdiplug.inventory import Inventory, discover
 from cdiplug.settings import checked
 
+if TYPE_CHECKING:
+    from cdiplug.allocation.allocator import Allocator
+
 
 def host_and_config(arguments: argparse.Namespace) -> tuple[Host, Config]:
     if arguments.snapshot is not None:
@@ -19,7 +24,8 @@ def host_and_config(arguments: argparse.Namespace) -> tuple[Host, Config]:
     elif arguments.sample is not None:
         host = Host.sample(arguments.sample, runtime_root=arguments.runtime_root)
     else:
-        host = Host("/" if arguments.root is None else arguments.root, runtime_root=arguments.runtime_root)
+        root = "/" if arguments.root is None else arguments.root
+        host = Host(root, runtime_root=arguments.runtime_root, levelzero_socket=arguments.levelzero_socket)
     config = Config.of(host) if arguments.config is None else Config.load(arguments.config)
     if arguments.driver_root is not None:
         config = attrs.evolve(config, driver_root=checked(arguments.driver_root, AbsolutePath, "--driver-root"))
@@ -39,3 +45,10 @@ def inventory(arguments: argparse.Namespace) -> Inventory:
             for path in (*(node.path for node in probe.common.nodes), *(m.container_path for m in probe.common.mounts)):
                 output.note(f"  with {path}")
     return found
+
+
+def allocator(arguments: argparse.Namespace) -> "Allocator":
+    from cdiplug.allocation.allocator import Allocator
+
+    found = inventory(arguments)
+    return Allocator(found, arguments.state_dir, health=partial(found.health, fresh=False))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cdiplug.cli import output
 from cdiplug.cli.parser import parse
-from cdiplug.errors import CdiplugError, InputError
+from cdiplug.errors import CdiplugError, InputError, NotReadyError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CdiplugError as error:
         output.complain("error", error.message, error.remedy)
+        if isinstance(error, NotReadyError):
+            return output.NOT_READY
         return output.BAD_INPUT if isinstance(error, InputError) else output.REFUSED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

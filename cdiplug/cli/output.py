@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -37,6 +38,12 @@ def line(text: str) -> None:
     print(_printable(text))
 
 
+def result(as_json: bool, text: str, /, **keys: object) -> int:
+    """A one-line result for another program to read, exactly as it is."""
+    print(json.dumps(keys, indent=2) if as_json else text)
+    return DONE
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Fitted to a terminal; for a pipe, one line a row, never cut, with two or more spaces between columns."""
     cells = [["-" if cell in (None, "") else _printable(str(cell)) for cell in row] for row in rows]
@@ -50,6 +57,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(seconds))
 
 
 def gibibytes(size: int | None) -> str | None:

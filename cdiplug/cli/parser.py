@@ -40,6 +40,28 @@ _COMMANDS = {
   sudo cdiplug snapshot host.json
   cdiplug list --snapshot host.json    replay it anywhere""",
     ),
+    "edits": _Command(
+        "editing",
+        "print what one container needs for exactly these devices",
+        """
+  cdiplug edits nvidia.com/gpu=0 hygon.com/dcu=1        fields of CRI's ContainerConfig
+  eval "docker run $(cdiplug edits --claim job-42 --format docker) IMAGE"
+  podman run --device "$(cdiplug edits --claim job-42 --format cdi --output-dir /var/run/cdi)" IMAGE""",
+    ),
+    "claim": _Command(
+        "claiming",
+        "take devices for an owner, all or none",
+        """
+  cdiplug claim job-42 kunlunxin.com/xpu:2 --model P800    any two
+  cdiplug claim job-43 nvidia.com/gpu=2 --pid $$           the one with index 2, while this shell lives""",
+    ),
+    "release": _Command("claiming", "free an owner's devices", "\n  cdiplug release job-42"),
+    "claims": _Command("claiming", "show who has claimed what", "\n  cdiplug claims --json"),
+    "health": _Command(
+        "checking",
+        "show each device's state and readings; exit 1 if one is unhealthy",
+        "\n  cdiplug health\n  cdiplug health --sample mixed --json",
+    ),
 }
 _EPILOG = """examples:
   cdiplug list --sample mixed
@@ -70,7 +92,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         add_options(parser)
     _shared_options(parser)
     parser.set_defaults(run=getattr(module, f"{name}_run"))
-    return parser.parse_args(argv[1:])
+    return parser.parse_intermixed_args(argv[1:]) if name in ("claim", "edits") else parser.parse_args(argv[1:])
 
 
 def _overview(argv: Sequence[str]) -> NoReturn:
@@ -105,5 +127,7 @@ def _shared_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--driver-root", metavar="DIR", help="the host's directory that a driver is installed below")
     group.add_argument("--config", metavar="FILE", help="TOML settings (default: /etc/cdiplug/config.toml)")
+    group.add_argument("--state-dir", metavar="DIR", help="the claims database's place (default: /var/lib/cdiplug)")
+    group.add_argument("--levelzero-socket", metavar="PATH", help="Intel's sidecar (default: its usual path, if there)")
     group.add_argument("--json", action="store_true", help="print JSON instead of a table")
     group.add_argument("-v", "--verbose", action="store_true", help="say more on stderr")

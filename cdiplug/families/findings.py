@@ -1,13 +1,13 @@
 """The steps that every PCI family's probe shares, so that one broken card never hides the others."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from cdiplug.device import Device, Problem
 from cdiplug.edits import Edits, Mount, Node
 from cdiplug.errors import HostError
-from cdiplug.families.manager import Probe
+from cdiplug.families.manager import FailedCard, Probe
 from cdiplug.host.host import Host
 from cdiplug.host.pci import Function
 from cdiplug.host.source import Output
@@ -22,9 +22,18 @@ class Findings:
         self.ready = True
         self.expects_devices = False
         self._problems: list[Problem] = []
+        self.withheld: list[Device] = []
+        self._failed: list[FailedCard] = []
 
     def report(self, subject: str, message: str, remedy: str) -> None:
         self._problems.append(Problem(kind=self.kind, subject=subject, message=message, remedy=remedy))
+
+    def fail(
+        self, address: str, message: str, remedy: str, *, index: int | None = None, model: str | None = None
+    ) -> None:
+        """Report a card that the driver has and its tool cannot reach."""
+        self.report(address, message, remedy)
+        self._failed.append(FailedCard(address, address if index is None else str(index), model, message))
 
     @contextlib.contextmanager
     def about(self, subject: str, *, complete: bool = True, ready: bool = True) -> Iterator[None]:
@@ -74,6 +83,8 @@ class Findings:
             devices=found,
             common=Edits.merge(common),
             problems=tuple(dict.fromkeys(self._problems)),
+            withheld=tuple(self.withheld),
+            failed=tuple(self._failed),
             complete=self.complete and ready,
             ready=ready,
         )
@@ -81,7 +92,18 @@ class Findings:
 
 def pci_fields(function: Function) -> dict[str, Any]:
     """The fields of a Device that sysfs gives."""
-    return {"pci_vendor": function.vendor, "pci_device": function.device, "numa_node": function.numa_node}
+    return {
+        "pci_vendor": function.vendor,
+        "pci_device": function.device,
+        "numa_node": function.numa_node,
+        "pci_bridges": function.bridges,
+    }
+
+
+def places(selected: Sequence[Device], exposed: Sequence[Device]) -> str:
+    """A library filter's value: libraries count from 0 over the cards that they can open."""
+    ids = {device.id for device in selected}
+    return ",".join(str(place) for place, device in enumerate(exposed) if device.id in ids)
 
 
 def required_node(host: Host, path: str, remedy: str) -> Node:

@@ -1,12 +1,21 @@
 """What a family of accelerators has to provide."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import attrs
 
 from cdiplug.device import Device, Problem
 from cdiplug.edits import Edits
 from cdiplug.host.host import Host
+
+
+class FailedCard(NamedTuple):
+    """A card that the vendor's tool has lost. It is no device, but counts as an unhealthy one."""
+
+    id: str
+    name: str  # Its index if it still has one, else its address.
+    model: str | None
+    reason: str
 
 
 @attrs.frozen(kw_only=True)
@@ -16,6 +25,9 @@ class Probe:
     devices: tuple[Device, ...] = ()
     common: Edits = Edits()  # Control nodes and driver mounts, which a container needs once.
     problems: tuple[Problem, ...] = ()
+    # Cards that are there but not offered, such as the parents of parts. A privileged container counts them.
+    withheld: tuple[Device, ...] = ()
+    failed: tuple[FailedCard, ...] = ()
     # False: a source failed, so indices or parts may be wrong. An existing spec stays, but a first one is written.
     complete: bool = True
     # False: the hardware is there, but would not work in a container. No spec is written or removed.
@@ -23,7 +35,11 @@ class Probe:
 
 
 class Manager(Protocol):
-    """A family. Its constructor's arguments are its settings in the config."""
+    """A family. Its constructor's arguments are its settings in the config.
+
+    It may also have these, as docs/library.md describes:
+    ``filters: frozenset[str]``, ``visibility(selected, exposed, env)`` and ``health(host, devices)``.
+    """
 
     @property
     def kind(self) -> str:

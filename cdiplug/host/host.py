@@ -15,6 +15,7 @@ from cdiplug.host.source import FOLDER, SEARCH_PATH, Entry, Output, Source
 _T = TypeVar("_T")
 
 _SAMPLES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "samples")
+_LEVELZERO = "/var/lib/levelzero/server.sock"
 _MAX_LINKS = 40  # The kernel's own limit.
 _RAW_MEMORY = {(1, 1), (1, 2), (1, 4)}  # /dev/mem, /dev/kmem and /dev/port
 _SYSTEM_FOLDERS = {
@@ -34,7 +35,9 @@ class Host:
     What is absent is None or empty; what is there but cannot be read raises HostError.
     """
 
-    def __init__(self, root: StrPath = "/", *, runtime_root: StrPath = "/") -> None:
+    def __init__(
+        self, root: StrPath = "/", *, runtime_root: StrPath = "/", levelzero_socket: StrPath | None = None
+    ) -> None:
         if not os.path.isdir(root):
             raise InputError(f"the root {root} is not a directory", "name the directory where the host is mounted")
         if not os.path.isabs(runtime_root):
@@ -42,6 +45,7 @@ class Host:
         self._root: str | None = os.path.realpath(root).rstrip("/")
         self._source: Source = LiveSource(self._root)
         self._runtime_root = os.path.normpath(runtime_root).rstrip("/")
+        self._levelzero_socket = None if levelzero_socket is None else os.path.abspath(levelzero_socket)
         self._prefix = ""  # Where this view starts, for a driver installed below a directory.
         self._driver_root = "/"
         self._timeout = 20.0
@@ -129,7 +133,17 @@ class Host:
         """Run a tool for its ``status``, ``stdout`` and ``stderr``. One that hangs or floods raises HostError."""
         # The kernel would follow an absolute link out of a driver root.
         program = self._prefix + self._walk(tool)[0] if self._prefix else tool
-        return self._source.run((program, *arguments), env or {}, self._timeout)
+
+        def attempt() -> Output | HostError:
+            try:
+                return self._source.run((program, *arguments), env or {}, self._timeout)
+            except HostError as error:
+                return error
+
+        result = self._once(("run", program, *arguments), attempt)
+        if isinstance(result, HostError):
+            raise HostError(result.message, result.remedy)
+        return result
 
     def node(self, path: str) -> Node | None:
         """The character device at this path, from the host's /dev or else the driver root's. It is not opened."""
@@ -188,12 +202,27 @@ class Host:
         real, entry = self._walk(path)
         return self._source.inspect(self._prefix + real, query) if entry and entry.type == type else None
 
+    def _kernel_log(self, word: str) -> list[str]:
+        entry = self.stat("/dev/kmsg")
+        if entry is None and (dmesg := self.which("dmesg")):
+            return [line for line in self.run(dmesg).stdout.splitlines() if word in line]
+        lines = self._inspect(
+            "/dev/kmsg", f"kernel-log {word}", type="file" if entry and entry.type == "file" else "char"
+        )
+        return [str(line) for line in lines] if isinstance(lines, list) else []
+
+    def _levelzero(self, query: str) -> Any:
+        socket = self._levelzero_socket
+        if socket is None and self.stat(_LEVELZERO):
+            socket = self._local_path(_LEVELZERO)
+        return self._source.levelzero(socket, query)
+
     def _local_path(self, path: str) -> str | None:
         """Where this process would write a path of the host. None for a replay, which has no place to write."""
         return None if self._root is None else self._root + self._walk(path)[0]
 
     def _pinned(self, driver_root: str, timeout: float) -> "Host":
-        """A view for one reading of the host. It remembers directories, so it must not be kept."""
+        """A view for one reading of the host. It remembers directories and what tools printed."""
         return self._view(_driver_root=driver_root, _timeout=timeout, _memory={})
 
     def _once(self, key: tuple[str, ...], compute: Callable[[], _T]) -> _T:

@@ -9,6 +9,8 @@ from importlib import import_module
 from re import Pattern
 from typing import Any
 
+import attrs
+
 from cdiplug.errors import HostError
 from cdiplug.files import decode
 from cdiplug.host.source import Entry, Output
@@ -20,6 +22,7 @@ _QUERIES = {
     "elf": ("elf", "describe"),
     "ld-cache-dirs": ("ld_cache", "folders"),
     "pci-name": ("pci_ids", "model"),
+    "kernel-log": ("kernel_log", "lines_with"),
     "drm-memory": ("drm_ioctl", "local_memory"),
 }
 
@@ -84,6 +87,16 @@ class LiveSource:
                 os.close(descriptor)
         except OSError as error:
             raise _unreadable(path, error) from error
+
+    def levelzero(self, socket: str | None, query: str) -> Any:
+        if socket is None:
+            return None
+        from cdiplug.levelzero import Client
+
+        method, *arguments = query.split()
+        with Client(socket) as client:
+            answer = getattr(client, method)(*arguments)
+        return attrs.asdict(answer) if attrs.has(type(answer)) else list(answer) if type(answer) is tuple else answer
 
     def run(self, argv: Sequence[str], env: Mapping[str, str], timeout: float) -> Output:
         from cdiplug.host.tools import run_tool

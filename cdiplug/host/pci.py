@@ -28,6 +28,7 @@ class Function(NamedTuple):
     pci_class: str
     driver: str | None
     numa_node: int | None
+    bridges: tuple[str, ...]
     virtual: bool  # An SR-IOV virtual function.
 
     @property
@@ -41,6 +42,10 @@ class Bus(NamedTuple):
 
     addresses: dict[str, list[str]]  # By vendor.
     unreadable: dict[str, HostError]  # By address. Any family may have lost a card here.
+
+
+def path(address: str | None) -> str:
+    return f"{_DEVICES}/{address}"
 
 
 def survey(host: Host) -> Bus:
@@ -63,9 +68,9 @@ def model_name(host: Host, function: Function) -> str:
     """The name in the host's pci.ids, else the ids themselves."""
 
     def look_up() -> str:
-        for path in _DATABASES:
+        for database in _DATABASES:
             with contextlib.suppress(HostError):
-                name = host._inspect(path, f"pci-name {function.vendor} {function.device}")
+                name = host._inspect(database, f"pci-name {function.vendor} {function.device}")
                 if isinstance(name, str):
                     return name
         return f"{function.vendor}:{function.device}"
@@ -84,22 +89,24 @@ def _survey(host: Host) -> Bus:
 
 
 def _function(host: Host, address: str, vendor: str) -> Function:
-    path = f"{_DEVICES}/{address}"
-    numa_node = host.read_int(f"{path}/numa_node")
+    folder = path(address)
+    above = (host.resolve(folder) or "").split("/")[:-1]
+    numa_node = host.read_int(f"{folder}/numa_node")
     return Function(
         address=address,
-        path=path,
+        path=folder,
         vendor=vendor,
-        device=_hex(host, f"{path}/device", 4),
-        pci_class=_hex(host, f"{path}/class", 6)[:4],
-        driver=host.link_name(f"{path}/driver"),
+        device=_hex(host, f"{folder}/device", 4),
+        pci_class=_hex(host, f"{folder}/class", 6)[:4],
+        driver=host.link_name(f"{folder}/driver"),
         numa_node=numa_node if numa_node is not None and numa_node >= 0 else None,
-        virtual=host.link_name(f"{path}/physfn") is not None,
+        bridges=tuple(name for name in above if ":" in name),
+        virtual=host.link_name(f"{folder}/physfn") is not None,
     )
 
 
-def _hex(host: Host, path: str, digits: int) -> str:
+def _hex(host: Host, file: str, digits: int) -> str:
     try:
-        return f"{int(host.read(path) or '', 16):0{digits}x}"
+        return f"{int(host.read(file) or '', 16):0{digits}x}"
     except ValueError:
-        raise HostError(f"{path} is missing or holds no id", "rescan the PCI bus, or reboot") from None
+        raise HostError(f"{file} is missing or holds no id", "rescan the PCI bus, or reboot") from None

@@ -20,6 +20,7 @@ class Recorder:
         self._source = source
         self._paths: dict[str, dict[str, Any]] = {}
         self._commands: dict[tuple[str, ...], dict[str, Any]] = {}
+        self._levelzero: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
 
     def lstat(self, path: str) -> Entry | None:
@@ -50,6 +51,16 @@ class Recorder:
         self._note(path, {query: fact}, "facts")
         return fact
 
+    def levelzero(self, socket: str | None, query: str) -> Any:
+        try:
+            answer = self._source.levelzero(socket, query)
+        except HostError as error:
+            self._levelzero[query] = {"error": _failure(error)}
+            raise
+        if answer is not None:
+            self._levelzero[query] = {"answer": answer}
+        return answer
+
     def run(self, argv: Sequence[str], env: Mapping[str, str], timeout: float) -> Output:
         try:
             output = self._source.run(argv, env, timeout)
@@ -68,6 +79,7 @@ class Recorder:
             "format": FORMAT,
             "version": VERSION,
             "machine": self.machine,
+            **({"levelzero": dict(sorted(self._levelzero.items()))} if self._levelzero else {}),
             # An ordinary directory with something in it goes without saying.
             "paths": {path: at for path, at in sorted(paths.items()) if at != {"type": "dir"} or path not in parents},
             "commands": [{"argv": list(argv), **self._commands[argv]} for argv in sorted(self._commands)],

@@ -23,6 +23,10 @@ class Replay:
         self._paths: dict[str, dict[str, Any]] = _typed(document, "paths", dict, "the snapshot")
         self._entries = {path: _entry(path, fields) for path, fields in self._paths.items()}
         self._commands = dict(map(_command, _typed(document, "commands", list, "the snapshot")))
+        self._levelzero = _typed(document, "levelzero", dict, "the snapshot") if "levelzero" in document else {}
+        for reply in self._levelzero.values():
+            if not isinstance(reply, dict) or "answer" not in reply:
+                _error(reply.get("error") if isinstance(reply, dict) else None, "a call of the sidecar")
         self._children: dict[str, set[str]] = {}
         for path in self._paths:
             while path:
@@ -44,6 +48,12 @@ class Replay:
     def inspect(self, path: str, query: str) -> Any:
         self._fail_as_recorded(path, query)
         return self._paths[path].get("facts", {}).get(query)
+
+    def levelzero(self, socket: str | None, query: str) -> Any:
+        reply = self._levelzero.get(query, {"answer": None})
+        if "answer" not in reply:
+            raise _error(reply["error"], query)
+        return reply["answer"]
 
     def run(self, argv: Sequence[str], env: Mapping[str, str], timeout: float) -> Output:
         result = self._commands.get(tuple(argv))
@@ -67,7 +77,9 @@ def load(path: StrPath) -> Replay:
         raise InputError(f"{path} is not valid JSON: {error}", remedy) from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path} is not a cdiplug snapshot", remedy)
-    if document.get("version") != VERSION:
+    if type(document.get("version")) is not int:
+        raise InputError(f"{path} is damaged: its version is not a whole number", remedy)
+    if document["version"] != VERSION:
         raise InputError(
             f"{path} has snapshot version {document.get('version')!r}, and this cdiplug reads version {VERSION}",
             "upgrade cdiplug",

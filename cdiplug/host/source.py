@@ -44,4 +44,7 @@ class Source(Protocol):
     def inspect(self, path: str, query: str) -> Any:
         """A fact, as JSON data, from a file too large or too binary to record whole. None if unknown."""
 
+    def levelzero(self, socket: str | None, query: str) -> Any:
+        """The sidecar's answer, as JSON data. None if unknown, or if there is no sidecar."""
+
     def run(self, argv: Sequence[str], env: Mapping[str, str], timeout: float) -> Output: ...

@@ -13,6 +13,7 @@ import termios
 import pytest
 import yaml
 
+from cdiplug.cli import parser
 from tests.runtimes.sandbox import wait_for
 from tests.sim import nvidia, samples
 
@@ -115,7 +116,15 @@ def test_check_and_dry_run_write_nothing(cli, tmp_path):
 
 
 def test_a_clash_exits_1(cli, tmp_path):
-    (tmp_path / "theirs.json").write_text('{"kind": "intel.com/gpu", "devices": [{"name": "card2"}]}')
+    (tmp_path / "theirs.json").write_text(
+        json.dumps(
+            {
+                "cdiVersion": "0.5.0",
+                "kind": "intel.com/gpu",
+                "devices": [{"name": "card2", "containerEdits": {"env": ["A=b"]}}],
+            }
+        )
+    )
     done = cli("generate", "--sample", "intel", "--output-dir", tmp_path)
     assert (done.status, "theirs.json also defines intel.com/gpu=card2" in done.err) == (1, True)
 
@@ -141,6 +150,7 @@ def test_a_snapshot_replays(cli, tmp_path):
         ("list --sample mixed --config /no/such", "cannot read the config"),
         ("list --sample mixed --root /", "not allowed with"),
         ("list --sample mixed --driver-root run", "absolute path"),
+        ("snapshot --sample mixed /dev/null", "not a regular file"),
         ("generate --sample mixed", "--output-dir"),
         ("generate --sample mixed --check", "--output-dir"),
     ],
@@ -150,7 +160,7 @@ def test_bad_usage_exits_2_with_a_reason(cli, arguments, words):
     assert (done.status, done.out, words in done.err) == (2, "", True)
 
 
-@pytest.mark.parametrize("command", [[], ["list"], ["generate"], ["snapshot"]])
+@pytest.mark.parametrize("command", [[], *([name] for name in parser._COMMANDS)])
 def test_help_has_examples(cli, command):
     assert "examples:\n  " in cli(*command, "--help").out
 

@@ -161,7 +161,7 @@ def test_hy_smi(capture, name):
 
 
 def test_hy_smis_driver_version(capture):
-    assert hy_smi.parse(capture("hygon/showdriverversion.txt")) == ([], "6.3.31-V1.5.1")
+    assert hy_smi.parse(capture("hygon/showdriverversion.txt")) == ([], "6.3.31-V1.5.1", None)
 
 
 def test_a_k100_ai_host(capture, tree):

@@ -105,3 +105,20 @@ def test_a_bad_hyhal_link_is_never_mounted(tree, target, words):
     inventory = tree.discover()
     assert words in inventory.problems[-1].message
     assert (len(inventory.devices), inventory.not_ready) == (1, (KIND,))
+
+
+@pytest.mark.parametrize(
+    ("stdout", "status"),
+    [("HCU[0] : PCI Bus: 0000:46:00.0\nError: Dcu[1]: exiting.", 1), ("HCU[0] : Unable to get PCI bus: INIT", 0)],
+)
+def test_a_tool_that_fails_part_way_is_not_taken_at_its_word(tree, stdout, status):
+    hygon.add(tree, 2)
+    hygon.answer(tree, stdout, status)
+    inventory = tree.discover()
+    assert (len(inventory.devices), inventory.not_ready, "hy-smi" in problem(inventory)) == (2, (KIND,), True)
+
+
+def test_an_empty_hyhal_is_no_driver(tree):
+    hygon.add(tree, 1, smi=False)
+    tree.folder("/opt/hyhal")
+    assert "/opt/hyhal is empty" in problem(tree.discover())

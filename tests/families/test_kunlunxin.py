@@ -128,3 +128,19 @@ def test_a_silent_tool_is_a_failure_and_not_an_empty_host(tree, xpus):
 def test_nvidias_look_alike_proves_no_nvidia_hardware(tree, xpus):
     tree.tool("/usr/bin/nvidia-smi", "-q", "GPU 00000000:86:00.0\n")
     assert {device.kind for device in tree.discover().devices} == {KIND}
+
+
+def test_a_query_that_stops_part_way_is_incomplete(tree, xpus):
+    tree.tool(SMI, "-q", kunlunxin.query(xpus).partition("XPU 00000000:87")[0])
+    inventory = tree.discover()
+    assert (nodes(inventory), inventory.not_ready, "-q printed" in problem(inventory)) == (
+        {"0": ["xpu1"]},
+        (KIND,),
+        True,
+    )
+
+
+def test_a_query_that_fails_is_no_ground_for_a_guess(tree, xpus):
+    tree.tool(SMI, "-q", "Failed to initialize XPUML", status=255)
+    inventory = tree.discover(kunlunxin={"guess_nodes": True})
+    assert (inventory.devices, inventory.not_ready, "XPUML" in problem(inventory)) == ((), (KIND,), True)

@@ -70,6 +70,9 @@ def test_serials_are_found_in_every_layout_and_stay_equal():
         json.dumps(hygon.fields("0000:07:00.0", **{"PCI Bus": "0000:07:00.0 --> SN: 01-778899-XY --> OAM ID: 1"})),
         "    GPU PDI          : 0x7a5b3c1d9e8f6a4b",
         "        Name         : python /home/kim/secret.py",
+        "|     0 | 4242 |       1 | 0 MB | 3 MB | /home/kim/train |",
+        "|    0   N/A  N/A      4242      C   /home/kim/train        14MiB |",
+        "NVRM: Xid (PCI:0000:07:00): 13, pid=42, name=kims-job, Graphics Exception",
         "Release Build  (kim@builder7)",
     ]
     text = "\n".join(redact({"stdout": lines}, [])["stdout"])

@@ -6,15 +6,13 @@ from types import SimpleNamespace
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from grpc_tools import protoc
+
+from protos import generate
 
 
 def _compile():
-    source = Path(__file__).with_name("cri.proto")
-    with tempfile.NamedTemporaryFile() as compiled:
-        assert protoc.main(["protoc", f"-I{source.parent}", f"--descriptor_set_out={compiled.name}", source.name]) == 0
-        (file,) = descriptor_pb2.FileDescriptorSet.FromString(compiled.read()).file
-    types = descriptor_pool.Default().AddSerializedFile(file.SerializeToString()).message_types_by_name
+    source = generate.compiled(Path(__file__).parents[2] / "examples/cri.proto")
+    types = descriptor_pool.Default().AddSerializedFile(source).message_types_by_name
     return SimpleNamespace(**{name: message_factory.GetMessageClass(kind) for name, kind in types.items()})
 
 

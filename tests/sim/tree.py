@@ -20,6 +20,7 @@ class Tree:
         self.paths = {"/sys/bus/pci/devices": {"type": "dir"}}
         self.commands = {}
         self.functions = {}
+        self.levelzero = {}
         self._drm = [1, 128]  # card0 is the BMC's display.
         self.link("/lib", "usr/lib")
         self.link("/var/run", "/run")
@@ -103,6 +104,7 @@ class Tree:
             for argv, (status, stdout, stderr) in sorted(self.commands.items())
         ]
         head = {"format": snapshot.FORMAT, "version": snapshot.VERSION, "machine": self.machine}
+        head |= {"levelzero": self.levelzero} if self.levelzero else {}
         return {**head, "paths": self.paths, "commands": commands}
 
     def host(self, **options):

@@ -1,11 +1,17 @@
 """Hygon DCUs, which newer software calls HCUs."""
 
 import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from cdiplug.families.findings import Findings
+from cdiplug.device import Device
+from cdiplug.families.findings import Findings, places
 from cdiplug.families.manager import Probe
 from cdiplug.host import pci
 from cdiplug.host.host import Host
+
+if TYPE_CHECKING:
+    from cdiplug.health import Health
 
 # Hygon's CPUs use the same vendor id for their bridges, IOMMU, USB and more.
 _CLASSES = ("0b40", "0380")
@@ -13,6 +19,7 @@ _CLASSES = ("0b40", "0380")
 
 class Hygon:
     kind = "hygon.com/dcu"
+    filters = frozenset({"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"})
 
     def probe(self, host: Host) -> Probe:
         findings = Findings(self.kind)
@@ -23,6 +30,16 @@ class Hygon:
         from cdiplug.families.hygon import cards  # Only hosts that have the hardware pay for loading this.
 
         return cards.probe(host, bound, findings)
+
+    def visibility(
+        self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
+    ) -> dict[str, str]:
+        return {"HIP_VISIBLE_DEVICES": places(selected, exposed)}
+
+    def health(self, host: Host, devices: Sequence[Device]) -> "Mapping[str, Health]":
+        from cdiplug.families.hygon import health
+
+        return health.read(host, devices)
 
 
 def _is_driver(name: str) -> bool:

@@ -8,14 +8,13 @@ from cdiplug.device import Device
 from cdiplug.edits import Edits
 from cdiplug.errors import HostError
 from cdiplug.families import drm
-from cdiplug.families.findings import Findings, mounts, optional_nodes, pci_fields, required_mount, required_node
+from cdiplug.families.findings import Findings, optional_nodes, pci_fields, required_mount, required_node
 from cdiplug.families.hygon import smi
 from cdiplug.families.manager import Probe
 from cdiplug.host import pci
 from cdiplug.host.host import Host
 
 _HYHAL = "/opt/hyhal"
-_HYHAL_PLACES = (_HYHAL, "/usr/local/hyhal")
 _MODELS = {
     "55b7": "Z100L",
     "6210": "K100_AI",
@@ -48,14 +47,17 @@ def probe(host: Host, bound: Sequence[pci.Function], findings: Findings) -> Prob
     devices = []
     report = smi.Report([], None)
     with findings.about("hy-smi", complete=False):
-        report = smi.query(host, _HYHAL_PLACES) or report
+        answer = smi.query(host) or report
+        if answer.failure and {card.address for card in bound} - {row.address for row in answer.rows}:
+            raise answer.failure
+        report = answer
     version = _module_version(host) or report.driver_version
     for function, row in zip(bound, _join(bound, report.rows), strict=True):
+        if row is None:
+            message, remedy = f"hy-smi does not list {function.address}", "look in the kernel log, and reset the card"
+            findings.fail(function.address, message, remedy, model=_MODELS.get(function.device))
+            continue
         with findings.about(function.address):
-            if row is None:
-                raise HostError(
-                    f"hy-smi does not list {function.address}", "look in the kernel log, and reset the card"
-                )
             devices.append(_device(host, findings.kind, function, row, version))
     return findings.probe(devices, _common(host, findings))
 
@@ -100,8 +102,11 @@ def _common(host: Host, findings: Findings) -> list[Edits]:
     with findings.about("/dev/mkfd"):
         common.append(optional_nodes(host, ["/dev/mkfd"]))
     with findings.about(_HYHAL, ready=False):
-        place = next((path for path in _HYHAL_PLACES if host.holding(path).stat(path)), _HYHAL)
-        mount = required_mount(host, place, "install the user half of Hygon's driver, without which HIP sees no card")
+        place = next((path for path in smi.HOMES if host.holding(path).stat(path)), _HYHAL)
+        remedy = "install the user half of Hygon's driver, without which HIP sees no card"
+        mount = required_mount(host, place, remedy)
         # Images have /opt/hyhal/lib on their library path, wherever the host keeps it.
-        common.append(mounts(attrs.evolve(mount, container_path=_HYHAL)))
+        if not host.holding(place).names(place):
+            raise HostError(f"{place} is empty, or no directory", remedy)
+        common.append(Edits(mounts=(attrs.evolve(mount, container_path=_HYHAL),), library_path=(f"{_HYHAL}/lib",)))
     return common

@@ -3,13 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from cdiplug.address import pci_address
+from cdiplug.errors import HostError
 from cdiplug.families.findings import tool_failure
 from cdiplug.host.host import Host
 
+HOMES = ("/opt/hyhal", "/usr/local/hyhal")
 _ARGUMENTS = (
     *("--showuniqueid", "--showbus", "--showproductname", "--showserial"),
     *("--showmeminfo", "vram", "--showtemp", "--showuse", "--json"),
@@ -32,19 +34,22 @@ class Row(NamedTuple):
 class Report(NamedTuple):
     rows: list[Row]
     driver_version: str | None
+    failure: HostError | None = None  # It also printed an error, or ended badly, so rows may be missing.
 
 
-def query(host: Host, homes: Iterable[str]) -> Report | None:
+def query(host: Host) -> Report | None:
     """None where the tool is not installed."""
-    folders = [f"{home}/bin" for home in homes]
+    folders = [f"{home}/bin" for home in HOMES]
     for tree in dict.fromkeys((host.driver, host)):
         if tool := tree.which("hy-smi", folders):
             output = tree.run(tool, *_ARGUMENTS)
             report = parse(output.stdout)
+            failure = tool_failure(tool, output, "run it by hand, and check that it matches the loaded driver")
             # It can print an error and exit 0, and can fail for one card after listing the others.
-            if not report.rows or (output.status and not all(row.address for row in report.rows)):
-                raise tool_failure(tool, output, "run it by hand, and check that it matches the loaded driver")
-            return report
+            failed = output.status or re.search(r"(?i)error|unable to", output.stdout)
+            if not report.rows or (failed and not any(row.address for row in report.rows)):
+                raise failure
+            return report._replace(failure=failure) if failed else report
     return None
 
 

@@ -1,14 +1,22 @@
 """Kunlunxin XPUs."""
 
-from cdiplug.families.findings import Findings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from cdiplug.device import Device
+from cdiplug.families.findings import Findings, places
 from cdiplug.families.kunlunxin.settings import Settings
 from cdiplug.families.manager import Probe
 from cdiplug.host import pci
 from cdiplug.host.host import Host
 
+if TYPE_CHECKING:
+    from cdiplug.health import Health
+
 
 class Kunlunxin(Settings):
     kind = "kunlunxin.com/xpu"
+    filters = frozenset({"XPU_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"})  # The native runtime's; the CUDA-like one's.
 
     def probe(self, host: Host) -> Probe:
         findings = Findings(self.kind)
@@ -20,3 +28,13 @@ class Kunlunxin(Settings):
         from cdiplug.families.kunlunxin import cards  # Only hosts that have the hardware pay for loading this.
 
         return cards.probe(host, self, functions, findings)
+
+    def visibility(
+        self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
+    ) -> dict[str, str]:
+        return dict.fromkeys(self.filters, places(selected, exposed))
+
+    def health(self, host: Host, devices: Sequence[Device]) -> "Mapping[str, Health]":
+        from cdiplug.families.kunlunxin import health
+
+        return health.read(host, self, devices)

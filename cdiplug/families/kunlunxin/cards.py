@@ -22,6 +22,8 @@ def probe(host: Host, settings: Settings, functions: Mapping[str, pci.Function],
     devices, answer = [], None
     with findings.about("xpu-smi", complete=False):
         answer = smi.query(host, settings.home.rstrip("/"), settings.smi_path)
+        if answer and answer.failure:
+            raise answer.failure
     rows = _rows(host, settings, functions, answer, findings)
     version = (answer.report.driver_version if answer else None) or kernel.driver_version(host)
     chips, seen = Counter(row.address for row in rows), Counter[str]()
@@ -39,9 +41,9 @@ def _rows(
 ) -> list[Row]:
     """A row for each card or chip, with its index and, where anything gives it, its node."""
     rows = sorted(answer.report.rows, key=lambda row: row.index or 0) if answer else []
-    if answer:
+    if answer and not answer.failure:
         for address in sorted(functions.keys() - {row.address for row in rows}):
-            findings.report(address, f"xpu-smi does not list {address}", "look in the kernel log; reset the card")
+            findings.fail(address, f"xpu-smi does not list {address}", "look in the kernel log; reset the card")
     if rows and all(row.node for row in rows):
         return rows
     known: dict[str, list[Row]] = {}
@@ -53,6 +55,8 @@ def _rows(
     else:
         found = (row for address in functions or known for row in known.get(address, [Row(address)]))
         rows = [row._replace(index=index) for index, row in enumerate(found)]
+    if not findings.complete:  # The tool knows the nodes when it works, so its failure is no ground for a guess.
+        return [row for row in rows if row.node]
     return _guessed(rows, findings) if settings.guess_nodes else rows
 
 

@@ -1,6 +1,7 @@
 """Finding Kunlunxin's tool, and asking it the least that gives each card's index and node."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cdiplug.address import pci_order
@@ -10,11 +11,14 @@ from cdiplug.families.kunlunxin.layouts import Report, parse
 from cdiplug.host.host import Host
 from cdiplug.host.source import SEARCH_PATH, Output
 
+_REMEDY = "run it by hand, and check that the kunlun module is loaded and matches it"
+
 
 class Answer(NamedTuple):
     tree: Host  # The host, or its driver root.
     tool: str
     report: Report
+    failure: HostError | None  # It answered, but not without an error, so rows or nodes may be missing.
 
 
 def library_folder(tree: Host, home: str) -> str | None:
@@ -29,12 +33,12 @@ def query(host: Host, home: str, configured: str | None) -> Answer | None:
         env = {"LD_LIBRARY_PATH": tree._prefix + folder} if folder else {}
         # XRE 4's tool has the node in its table; XRE 5's has it in -q alone.
         attempts = ((), ("-q",), ("-m",)) if tool.endswith("xpu_smi") else (("-q",), (), ("-m",))
-        outcome = _ask(lambda *arguments: tree.run(tool, *arguments, env=env), attempts)  # noqa: B023
-        if isinstance(outcome, Report):
-            return Answer(tree, tool, outcome)
-        if "Intel" not in outcome.stdout + outcome.stderr:  # Intel ships an unrelated xpu-smi.
-            remedy = "run it by hand, and check that the kunlun module is loaded and matches it"
-            failure = failure or tool_failure(tool, outcome, remedy)
+        asker = _Asker(tree, tool, env)
+        report = asker.best(attempts)
+        if report:
+            return Answer(tree, tool, report, asker.failure)
+        if not asker.is_intels:  # Intel ships an unrelated xpu-smi.
+            failure = failure or asker.failure or asker.first_refusal
     if failure:
         raise failure
     return None
@@ -56,31 +60,48 @@ def _candidates(host: Host, home: str, configured: str | None) -> Iterator[tuple
                     yield tree, path
 
 
-def _ask(run: Callable[..., Output], attempts: tuple[tuple[str, ...], ...]) -> Report | Output:
-    """The first answer that has nodes, else the first that has cards, else what the tool said instead."""
-    outputs: list[Output] = []
-    reports: list[Report] = []
-    for arguments in attempts:
-        if reports and arguments == ("-m",):
-            break
-        outputs.append(run(*arguments))
-        report = parse(outputs[-1].stdout)
-        if report.rows and not outputs[-1].status:
+class _Asker:
+    """One tool, asked in one layout after another. Not knowing a layout is no failure; anything else is."""
+
+    def __init__(self, tree: Host, tool: str, env: Mapping[str, str]) -> None:
+        self._tree, self._tool, self._env = tree, tool, env
+        self.failure: HostError | None = None
+        self.first_refusal: HostError | None = None
+        self.is_intels = False
+
+    def best(self, attempts: Sequence[tuple[str, ...]]) -> Report | None:
+        """The first answer that has nodes, else the first that has cards."""
+        fallback = None
+        for arguments in attempts:
+            if fallback and arguments == ("-m",):
+                break
+            report, output = self._ask(arguments)
             if any(row.node for row in report.rows):
-                return _with_indices(report, run)
-            reports.append(report)
-    return _with_indices(reports[0], run) if reports else outputs[0]
+                return self._with_indices(report, output)
+            fallback = fallback or (self._with_indices(report, output) if report.rows else None)
+        return fallback
 
+    def _ask(self, arguments: tuple[str, ...]) -> tuple[Report, Output]:
+        output = self._tree.run(self._tool, *arguments, env=self._env)
+        report, said = parse(output.stdout), (output.stdout + output.stderr)[:8192]
+        self.is_intels |= "Intel" in said
+        if not report.rows and re.search(r"(?i)usage|option|argument|not supported", said):
+            self.first_refusal = self.first_refusal or tool_failure(self._tool, output, _REMEDY)
+        elif output.status or not report.rows:
+            self.failure = self.failure or tool_failure(self._tool, output, _REMEDY)
+        return report, output
 
-def _with_indices(report: Report, run: Callable[..., Output]) -> Report:
-    """-q prints no index. Its order is trusted when it is whole and is the bus's order too; else -m decides."""
-    if all(row.index is not None for row in report.rows):
-        return report
-    addresses = [row.address for row in report.rows]
-    indices: dict[str, int | None] = {address: index for index, address in enumerate(addresses)}
-    if report.attached not in (None, len(addresses)) or addresses != sorted(addresses, key=pci_order):
-        output = run("-m")
-        indices = {row.address: row.index for row in parse(output.stdout).rows}
-        if any(indices.get(address) is None for address in addresses):
-            raise tool_failure("xpu-smi -m", output, "run it by hand: it has to list every card that -q does")
-    return report._replace(rows=[row._replace(index=indices[row.address]) for row in report.rows])
+    def _with_indices(self, report: Report, output: Output) -> Report:
+        """-q prints no index. Its order is trusted when it is whole and is the bus's order too; else -m decides."""
+        if all(row.index is not None for row in report.rows):
+            return report
+        addresses = [row.address for row in report.rows]
+        indices: dict[str, int | None] = {address: index for index, address in enumerate(addresses)}
+        if report.attached not in (None, len(addresses)) or addresses != sorted(addresses, key=pci_order):
+            lines, said = self._ask(("-m",))
+            indices = {row.address: row.index for row in lines.rows}
+            if any(indices.get(address) is None for address in addresses):
+                raise tool_failure(f"{self._tool} -m", said, "run it by hand: it has to list every card that -q does")
+            if len(indices) > len(addresses):
+                self.failure = self.failure or tool_failure(f"{self._tool} -q", output, _REMEDY)
+        return report._replace(rows=[row._replace(index=indices[row.address]) for row in report.rows])

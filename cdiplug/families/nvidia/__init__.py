@@ -1,13 +1,20 @@
 """NVIDIA GPUs, under the names that nvidia-ctk gives them."""
 
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from cdiplug.device import Device
 from cdiplug.edits import Edits
 from cdiplug.families import drm
-from cdiplug.families.findings import Findings
+from cdiplug.families.findings import Findings, places
 from cdiplug.families.manager import Probe
 from cdiplug.families.nvidia import driver, gpus, nodes, procfs, smi
 from cdiplug.families.nvidia.settings import Settings
 from cdiplug.host import pci
 from cdiplug.host.host import Host
+
+if TYPE_CHECKING:
+    from cdiplug.health import Health
 
 # CUDA images set this to "all", on which NVIDIA's own runtime would add every GPU.
 _SELECTOR = Edits(env={"NVIDIA_VISIBLE_DEVICES": "void"})
@@ -15,6 +22,7 @@ _SELECTOR = Edits(env={"NVIDIA_VISIBLE_DEVICES": "void"})
 
 class Nvidia(Settings):
     kind = "nvidia.com/gpu"
+    filters = frozenset({"CUDA_VISIBLE_DEVICES"})
 
     def probe(self, host: Host) -> Probe:
         findings = Findings(self.kind)
@@ -57,6 +65,19 @@ class Nvidia(Settings):
             with findings.about("/dev/dri/by-path"):
                 common.append(drm.by_path_directory(host, self.by_path))
         return findings.probe(devices, common)
+
+    def visibility(
+        self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
+    ) -> dict[str, str]:
+        if all(device.uuid for device in selected):
+            return {"CUDA_VISIBLE_DEVICES": ",".join(str(device.uuid) for device in selected)}
+        # Left to itself, CUDA numbers the fastest card first.
+        return {"CUDA_VISIBLE_DEVICES": places(selected, exposed), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+    def health(self, host: Host, devices: Sequence[Device]) -> "Mapping[str, Health]":
+        from cdiplug.families.nvidia import health
+
+        return health.read(host, self, devices)
 
     def _hooks(self, host: Host, version: str | None, machine: str, findings: Findings) -> Edits:
         if self.cdi_hook:

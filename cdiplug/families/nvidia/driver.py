@@ -33,6 +33,8 @@ _NEEDED_BY = {
     for name in names.split()
 }
 _LIBRARY = r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-(?!gtk|container)[\w-]+|\w+_nvidia)\.so(\.\d+)+"
+# A spec without one of these would be worse than the old one. Other leftovers of earlier drivers are harmless.
+_CORE = ("libnvidia-ml", "libnvidia-ptxjitcompiler", "libnvidia-nvvm", "libnvcuvid", "libnvidia-glcore")
 _OWN_VERSIONS = ("libnvidia-egl-", "libnvidia-nvvm70")  # Released apart from the driver.
 # Names that programs load beside the SONAME, or instead of it.
 _ALSO_AS = {
@@ -80,6 +82,13 @@ def find_libraries(host: Host, settings: Settings, version: str | None, findings
     usable = matching(found.libraries)
     with findings.about("libcuda.so", ready=False):
         _check(host, "libcuda" if settings.wants("compute") else None, version, usable, found.libraries)
+    present = {library.stem for library in usable}
+    for stem in (stem for stem in _CORE if findings.ready and stem not in present and settings.wants(_NEEDED_BY[stem])):
+        with findings.about(stem, complete=False):
+            others = [library.path for library in found.libraries if library.stem == stem]
+            if remains := [*others, *(path for path in found.broken if f"/{stem}.so" in path)]:
+                message = f"{stem} is installed as {remains[0]}, but not for the loaded module's version {version}"
+                raise HostError(message, "finish the driver's upgrade, or reinstall its libraries")
     return usable + (matching(found.compat32) if "compat32" in settings.capabilities else [])
 
 

@@ -38,7 +38,7 @@ def cards(host: Host, functions: Mapping[str, pci.Function], findings: Findings)
             found.append(Card(address, functions.get(address), information))
     for address in sorted(functions.keys() - set(addresses)):
         if not functions[address].virtual:  # The virtual functions of a vGPU host are for VMs.
-            findings.report(address, f"the nvidia module has not taken up {address}", procfs.SEE_LOG)
+            findings.fail(address, f"the nvidia module has not taken up {address}", procfs.SEE_LOG)
     return found
 
 
@@ -57,12 +57,14 @@ def devices(
     for card in found:
         if card.information is None or card.information.model in _DISPLAY_ONLY:
             continue
+        if card.address in report.lost or card.address not in indices:
+            how = f"is lost: {report.lost[card.address]}" if card.address in report.lost else None
+            message = f"{card.address} {how}" if how else f"nvidia-smi does not list {card.address}"
+            remedy = f"{procfs.SEE_LOG}, then reset the card or reboot"
+            findings.fail(card.address, message, remedy, index=indices.get(card.address), model=card.information.model)
+            continue
         with findings.about(card.address):
-            if card.address in report.lost:
-                raise HostError(f"{card.address} is lost: {report.lost[card.address]}", "reset the card, or reboot")
-            if card.address not in indices:
-                raise HostError(f"nvidia-smi does not list {card.address}, so it has failed to start", procfs.SEE_LOG)
-            detail = report.gpus.get(card.address, outline.Section())
+            detail = report.gpus[card.address] if report.whole else outline.Section()
             gpu, minor = _whole(host, settings, card, detail, indices[card.address], version, findings.kind)
             if smi.mig_enabled(detail) or procfs.has_mig_instances(host, minor):
                 yield from _parts(host, settings, card, gpu, minor, detail, names, findings)
@@ -107,7 +109,10 @@ def _parts(
 ) -> Iterator[Device]:
     """A GPU in MIG mode computes only through its instances, so it is not offered itself."""
     if not detail.body:
-        raise HostError(f"{card.address} is in MIG mode, and only nvidia-smi can list its instances", "install it")
+        raise HostError(
+            f"{card.address} is in MIG mode, and only nvidia-smi can list its instances", "install or mend it"
+        )
+    findings.withheld.append(gpu)
     instances = smi.instances(detail, gpu.index, names)
     if not instances:
         findings.expects_devices = False  # The driver is ready, and has nothing to offer.

@@ -23,6 +23,7 @@ class Settings:
     gds: bool = False
     gdrcopy: bool = False
     nvswitch: bool = False
+    ignored_xids: tuple[int, ...] = (13, 31, 43, 45, 68, 109)  # Faults of applications, not of the card.
 
     def wants(self, capabilities: str) -> bool:
         """Whether any of these capabilities, separated by spaces, is on."""

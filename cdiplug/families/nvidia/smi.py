@@ -14,6 +14,7 @@ from cdiplug.host.source import Output
 
 # Beside the usual places: Gentoo, Debian, NixOS, WSL2.
 TOOL_FOLDERS = ("/usr/bin", "/opt/bin", "/usr/lib/nvidia/current", "/run/current-system/sw/bin", "/usr/lib/wsl/lib")
+_BAD_INFOROM = 14  # A warning, after a whole report.
 REMEDY = "run it by hand, and look in the kernel log for lines with NVRM"
 
 
@@ -22,11 +23,13 @@ class Report(NamedTuple):
     lost: dict[str, str]  # By address: the tool's reason.
     attached: int | None
     driver_version: str | None
+    status: int = 0
 
     @property
     def whole(self) -> bool:
         """Some drivers stop at the first lost GPU, and say nothing of the rest."""
-        return bool(self.gpus) and len(self.gpus.keys() | self.lost.keys()) >= (self.attached or 0)
+        finished = self.status in (0, _BAD_INFOROM) or (self.status > 0 and bool(self.lost))
+        return finished and bool(self.gpus) and len(self.gpus.keys() | self.lost.keys()) >= (self.attached or 0)
 
     def indices(self) -> dict[str, int]:
         # A lost GPU keeps its index. Its line may be on the other stream, but indices follow the bus.
@@ -60,7 +63,7 @@ class Tool:
 
     def query(self) -> tuple[Report, Output]:
         output = self._tree.run(self.path, "-q", env=self._env)
-        return parse_query(f"{output.stdout}\n{output.stderr}"), output
+        return parse_query(f"{output.stdout}\n{output.stderr}")._replace(status=output.status), output
 
     def mig_names(self) -> dict[tuple[int, int], tuple[str, str | None]]:
         """Only -L has the profiles and UUIDs of MIG devices."""

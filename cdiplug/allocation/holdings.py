@@ -1,0 +1,48 @@
+"""Which of today's devices the ledger's claims are on."""
+
+from collections.abc import Iterable, Sequence
+
+from cdiplug.device import Device
+from cdiplug.ledger.records import Hold, Record
+
+
+class Holdings:
+    """A hold follows its card's UUID where both are known, since even an address can change; else the id."""
+
+    def __init__(self, devices: Sequence[Device], records: Iterable[Record]) -> None:
+        self._by_id = {device.id: device for device in devices}
+        self._by_uuid: dict[str, Device | None] = {}
+        for card in devices:
+            if card.uuid:  # An id that several cards report tells none apart.
+                self._by_uuid[card.uuid] = None if card.uuid in self._by_uuid else card
+        self._on: dict[str, list[Hold]] = {}  # By device id.
+        self._on_parts: dict[str, list[Hold]] = {}  # By their parent's id.
+        for hold in (hold for record in records for hold in record.holds):
+            device = self.device(hold)
+            if device or hold.device not in self._by_id:  # Else another card has taken its place.
+                self._on.setdefault(device.id if device else hold.device, []).append(hold)
+            if parent := device.parent if device else hold.parent:
+                self._on_parts.setdefault(parent, []).append(hold)
+
+    def device(self, hold: Hold) -> Device | None:
+        if device := self._by_uuid.get(hold.uuid):
+            return device
+        device = self._by_id.get(hold.device)
+        return None if device and device.uuid and hold.uuid and device.uuid != hold.uuid else device
+
+    def on(self, device: Device) -> list[Hold]:
+        return self._on.get(device.id, [])
+
+    def overlapping(self, device: Device) -> list[Hold]:
+        """Holds on its parent or on its parts, from before the card was split or joined."""
+        return [*self._on.get(device.parent or "", ()), *self._on_parts.get(device.id, ())]
+
+    def blockers(self, device: Device, replicas: int) -> list[str]:
+        """The owners that keep one more from having the device."""
+        full = self.on(device) if len(self.on(device)) >= replicas else []
+        return sorted({hold.owner for hold in (*full, *self.overlapping(device))})
+
+    def new_hold(self, owner: str, device: Device) -> Hold:
+        taken = {hold.slot for hold in self.on(device)}
+        slot = next(number for number in range(len(taken) + 1) if number not in taken)
+        return Hold(owner, device.id, device.uuid or "", slot, device.parent, device.name)

@@ -1,0 +1,50 @@
+"""The command health."""
+
+import argparse
+from typing import Any
+
+from cdiplug.cli import context, output
+from cdiplug.health import Health
+
+
+def health_run(arguments: argparse.Namespace) -> int:
+    inventory = context.inventory(arguments)
+    readings = inventory.health(fresh=False)
+    names: dict[str, str] = {}
+    for kind, family in inventory._families.items():
+        names |= {device.id: device.name for device in family.probe.devices}
+        names |= {card.id: f"{kind}={card.name}" for card in family.probe.failed}
+    problems = output.problems(inventory.problems)
+    if arguments.json:
+        output.document(devices=[_fields(name, key, readings[key]) for key, name in names.items()], problems=problems)
+    elif names:
+        header = ("NAME", "STATE", "TEMP", "BUSY", "MEMORY USED", "REASONS")
+        output.table(header, (_row(name, readings[key]) for key, name in names.items()))
+    else:
+        output.note("no accelerator can be read" if problems else "no accelerator found")
+    if any(reading.state == "unhealthy" for reading in readings.values()):
+        return output.REFUSED
+    return output.NOT_READY if inventory.not_ready else output.DONE
+
+
+def _fields(name: str, key: str, reading: Health) -> dict[str, Any]:
+    plain = ("state", "reasons", "temperature_c", "utilization_percent", "memory_used_bytes")
+    temperatures = {sensor.name: sensor.celsius for sensor in reading.sensors}
+    return {
+        "name": name,
+        "id": key,
+        **{field: getattr(reading, field) for field in plain},
+        "temperatures": temperatures,
+    }
+
+
+def _row(name: str, reading: Health) -> tuple[object, ...]:
+    temperature, busy = reading.temperature_c, reading.utilization_percent
+    return (
+        name,
+        reading.state,
+        None if temperature is None else f"{temperature:g}C",
+        None if busy is None else f"{busy:g}%",
+        output.gibibytes(reading.memory_used_bytes),
+        "; ".join(reading.reasons),
+    )

@@ -1,0 +1,121 @@
+"""Edits as the fields of CRI's ContainerConfig."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+import cdiplug.device
+from cdiplug.edits import Edits
+from cdiplug.errors import InputError
+
+__all__ = ["CDIDevice", "ContainerFields", "Device", "KeyValue", "Mount", "cdi_fields", "container_fields"]
+
+
+@attrs.frozen(kw_only=True)
+class Device:
+    container_path: str
+    host_path: str
+    permissions: str = "rwm"
+
+
+@attrs.frozen(kw_only=True)
+class Mount:
+    container_path: str
+    host_path: str
+    readonly: bool
+
+
+@attrs.frozen(kw_only=True)
+class KeyValue:
+    key: str
+    value: str
+
+
+@attrs.frozen(kw_only=True)
+class CDIDevice:
+    name: str
+
+
+@attrs.frozen(kw_only=True)
+class ContainerFields:
+    """CRI keeps a node's mode and group from the host, so a non-root user needs ``supplemental_groups``."""
+
+    devices: tuple[Device, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    envs: tuple[KeyValue, ...] = ()
+    supplemental_groups: tuple[int, ...] = ()
+    cdi_devices: tuple[CDIDevice, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """JSON data with the keys that Go's encoder gives these fields."""
+        fields = {key: list(items) for key, items in attrs.asdict(self).items()}
+        names = fields.pop("cdi_devices")
+        return fields | {"CDI_devices": names} if names else fields
+
+    def to_protobuf(self) -> bytes:
+        """A serialized ContainerConfig that has only these fields."""
+        from cdiplug.rpc import messages
+
+        fields = self.to_json()
+        if groups := fields.pop("supplemental_groups"):
+            fields["linux"] = {"security_context": {"supplemental_groups": groups}}
+        fields["envs"] = [{"key": pair.key, "value": pair.value.encode()} for pair in self.envs]
+        return bytes(messages.load("cri").ContainerConfig(**fields).SerializeToString())
+
+    def merge_into(self, config: Any) -> None:
+        """Add these fields to a ContainerConfig of the caller's own stubs.
+
+        What it has at a path or in a variable stays, except a vendor's selector, and LD_LIBRARY_PATH is appended to.
+        """
+        from cdiplug.rpc import messages
+
+        own = messages.load("cri").ContainerConfig.FromString(config.SerializeToString())
+        env = {pair.key: pair.value.decode(errors="replace") for pair in own.envs}
+        envs = [_combined(pair, env.get(pair.key)) for pair in self.envs]
+        changed = tuple(pair for pair in envs if pair.value != env.get(pair.key))
+        paths = {item.container_path.rstrip("/") for item in (*own.devices, *own.mounts)}
+        groups, names = own.linux.security_context.supplemental_groups, {device.name for device in own.CDI_devices}
+        new = ContainerFields(
+            devices=tuple(device for device in self.devices if device.container_path not in paths),
+            mounts=tuple(mount for mount in self.mounts if mount.container_path not in paths),
+            envs=changed,
+            supplemental_groups=tuple(gid for gid in self.supplemental_groups if gid not in groups),
+            cdi_devices=tuple(device for device in self.cdi_devices if device.name not in names),
+        ).to_protobuf()
+        for place in reversed(range(len(own.envs))):
+            if any(own.envs[place].key == pair.key for pair in changed):
+                del config.envs[place]
+        config.MergeFromString(new)
+
+
+def container_fields(edits: Edits) -> ContainerFields:
+    """Expanded edits, which any CRI runtime takes."""
+    edits._refuse_hooks("CRI")
+    return ContainerFields(
+        devices=tuple(Device(container_path=node.path, host_path=node.host_path) for node in edits.nodes),
+        mounts=tuple(
+            Mount(container_path=mount.container_path, host_path=mount.host_path, readonly=mount.read_only)
+            for mount in edits.mounts
+        ),
+        envs=tuple(KeyValue(key=key, value=value) for key, value in edits.env),
+        supplemental_groups=edits.groups,
+    )
+
+
+def cdi_fields(devices: Iterable[cdiplug.device.Device | str]) -> ContainerFields:
+    """CDI names, for a runtime that has CDI on and the specs at hand. A Device goes by its stable name."""
+    if isinstance(devices, str):
+        devices = [devices]
+    names = dict.fromkeys(item if isinstance(item, str) else item.stable_name for item in devices)
+    for name in names:
+        if "=" not in name:
+            raise InputError(f"{name} is not a CDI name", "write KIND=NAME")
+    return ContainerFields(cdi_devices=tuple(CDIDevice(name=name) for name in names))
+
+
+def _combined(ours: KeyValue, theirs: str | None) -> KeyValue:
+    if theirs is None or ours.value == "void":
+        return ours
+    added = [part for part in ours.value.split(":") if part not in theirs.split(":")] * (ours.key == "LD_LIBRARY_PATH")
+    return KeyValue(key=ours.key, value=":".join(filter(None, (theirs, *added))))

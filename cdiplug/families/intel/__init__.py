@@ -1,0 +1,130 @@
+"""Intel GPUs on i915 and xe. The image brings the user-space driver, so nodes are all that a container needs."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from cdiplug.address import pci_order
+from cdiplug.device import Device
+from cdiplug.edits import Edits
+from cdiplug.errors import HostError
+from cdiplug.families import drm
+from cdiplug.families.findings import Findings, mounts, pci_fields
+from cdiplug.families.manager import Probe
+from cdiplug.host import pci
+from cdiplug.host.host import Host
+
+if TYPE_CHECKING:
+    from cdiplug.health import Health
+
+_DRIVERS = ("i915", "xe")
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class Intel:
+    kind = "intel.com/gpu"
+    filters = frozenset({"ZE_AFFINITY_MASK"})
+
+    by_path: drm.ByPath = "directory"
+
+    def probe(self, host: Host) -> Probe:
+        findings, devices, common = Findings(self.kind), [], []
+        gpus = [function for function in pci.scan(host, "8086") if function.pci_class.startswith("03")]
+        if not gpus:
+            return self._under_wsl(host, findings)
+        # A card that is split into virtual functions has given its resources to them.
+        parents = [function for function in gpus if host.read_int(f"{function.path}/sriov_numvfs")]
+        offered = [function for function in gpus if function not in parents]
+        for index, function in enumerate(findings.bound(offered, _DRIVERS.__contains__, "i915 or xe")):
+            with findings.about(function.address):
+                devices.append(self._device(host, function, index))
+        if devices:
+            with findings.about("/dev/dri/by-path"):
+                common.append(drm.by_path_directory(host, self.by_path))
+        if parents and not devices and not any(function.virtual and function.driver for function in gpus):
+            message = f"{parents[0].address} is split into virtual functions, and none of them has a driver"
+            findings.report(parents[0].address, message, "bind them to i915 or xe, or set sriov_numvfs to 0")
+        for function in parents:
+            with contextlib.suppress(HostError):
+                findings.withheld.append(self._device(host, function, -1))
+        return findings.probe(_with_sidecars_sizes(host, devices), common)
+
+    def visibility(
+        self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
+    ) -> dict[str, str]:
+        hierarchy = env.get("ZE_FLAT_DEVICE_HIERARCHY", "FLAT")
+        ids, by_address = {device.id for device in selected}, env.get("ZE_ENABLE_PCI_ID_DEVICE_ORDER") == "1"
+        if selected[0].pci is None:  # Under WSL one node gives every GPU, and the indices are Level-Zero's own.
+            mask = [device.index for device in selected]
+        else:
+            # Level-Zero counts discrete cards first, and counts tiles unless the hierarchy is COMPOSITE.
+            cards = sorted(
+                exposed, key=lambda card: (bool(card.integrated) and not by_address, pci_order(card.pci or ""))
+            )
+            units = [card for card in cards for _ in range(1 if hierarchy == "COMPOSITE" else card.tiles or 1)]
+            mask = [ordinal for ordinal, card in enumerate(units) if card.id in ids]
+        return {"ZE_AFFINITY_MASK": ",".join(map(str, mask)), "ZE_FLAT_DEVICE_HIERARCHY": hierarchy}
+
+    def health(self, host: Host, devices: Sequence[Device]) -> "Mapping[str, Health]":
+        from cdiplug.families.intel import health
+
+        return health.read(host, devices)
+
+    def _under_wsl(self, host: Host, findings: Findings) -> Probe:
+        node, indices = host.node("/dev/dxg"), None
+        with findings.about("Level-Zero", complete=False):
+            indices = host._levelzero("indices") if node else None
+        if not node or not isinstance(indices, list) or not indices:
+            return findings.probe()
+        if len(indices) > 1:
+            message = "under WSL2 a spec gives a container all of the GPUs"
+            findings.report("/dev/dxg", message, "choose among them with ZE_AFFINITY_MASK, as `cdiplug edits` does")
+        edits = Edits(nodes=(node,))
+        devices = [Device(kind=self.kind, id=f"dxg/intel{index}", index=index, edits=edits) for index in indices]
+        return findings.probe(devices, [mounts(host.mount("/usr/lib/wsl")), Edits(library_path=("/usr/lib/wsl/lib",))])
+
+    def _device(self, host: Host, function: pci.Function, index: int) -> Device:
+        nodes = drm.required_nodes(host, function)
+        cards = tuple(name for node in nodes if (name := node.path.rpartition("/")[2]).startswith("card"))
+        card = f"{function.path}/drm/{cards[0] if cards else 'card'}"
+        integrated = function.address.startswith("0000:00:02.")
+        if function.driver == "xe":
+            tiles = host.names(function.path, r"tile\d+")
+        else:
+            # Integrated GPUs have one tile, whatever media engines i915 lists beside it.
+            tiles = [] if integrated else host.names(f"{card}/gt", r"gt\d+")
+        return Device(
+            kind=self.kind,
+            id=function.address,
+            index=index,
+            aliases=cards,
+            pci=function.address,
+            model=pci.model_name(host, function),
+            memory_bytes=None if integrated else _memory(host, function, card, tiles, nodes[-1].path),
+            tiles=len(tiles) or 1,
+            integrated=integrated,
+            driver_version=host.read(f"/sys/module/{function.driver}/version"),
+            edits=Edits(nodes=nodes) | drm.by_path_links(host, function, self.by_path),
+            **pci_fields(function),
+        )
+
+
+def _with_sidecars_sizes(host: Host, devices: list[Device]) -> list[Device]:
+    with contextlib.suppress(HostError):  # The size is a nicety, and a stuck sidecar is waited for once.
+        for place, device in enumerate(devices):
+            size = None if device.memory_bytes or device.integrated else host._levelzero(f"memory {device.pci}")
+            if isinstance(size, int):
+                devices[place] = attrs.evolve(device, memory_bytes=size)
+    return devices
+
+
+def _memory(host: Host, function: pci.Function, card: str, tiles: list[str], node: str) -> int | None:
+    """From the files that out-of-tree drivers have, else from the driver itself."""
+    per_tile = (host.read_int(f"{function.path}/{tile}/physical_vram_size_bytes") or 0 for tile in tiles)
+    size = sum(per_tile) or (host.read_int(f"{card}/lmem_total_bytes") or 0) * (len(tiles) or 1)
+    if not size:
+        with contextlib.suppress(HostError):  # A node that will not open must not cost us the card.
+            size = host._inspect(node, f"drm-memory {function.driver}", type="char")
+    return size if isinstance(size, int) and size > 0 else None

@@ -1,0 +1,50 @@
+"""Kunlunxin's health: xpu-smi's readings, and on XRE 4 the driver's own state."""
+
+from collections.abc import Iterator, Sequence
+
+from cdiplug.device import Device
+from cdiplug.errors import HostError
+from cdiplug.families import sensors
+from cdiplug.families.kunlunxin import smi
+from cdiplug.families.kunlunxin.layouts import Row
+from cdiplug.families.kunlunxin.settings import Settings
+from cdiplug.health import Health, Sensor, State, unhealthy, unknown
+from cdiplug.host.host import Host
+
+
+def read(host: Host, settings: Settings, devices: Sequence[Device]) -> dict[str, Health]:
+    rows, failure, partial = [], "xpu-smi is not installed", None
+    try:
+        if answer := smi.query(host, settings.home.rstrip("/"), settings.smi_path):
+            rows, failure = answer.report.rows, "xpu-smi gave no temperature"
+            partial = answer.failure
+    except HostError as error:
+        failure = error.message
+
+    def one(device: Device) -> Health:
+        here = [row for row in rows if row.address == device.pci]
+        row = next(
+            (row for row in here if len(here) == 1 or row.node in device.nodes or row.index == device.index), None
+        )
+        if rows and row is None:
+            return unknown(partial.message) if partial else unhealthy("xpu-smi no longer lists it")
+        row = row or Row("")
+        state = host.read(f"/proc/xpu/dev{device.nodes[0].removeprefix('/dev/xpu')}/state")
+        found = () if row.temperature is None else (Sensor(name="xpu", celsius=row.temperature),)
+        reading = Health(sensors=found, utilization_percent=row.utilization, memory_used_bytes=row.memory_used_bytes)
+        blind = [] if state in ("RUNNING", "NORMAL") else sensors.no_temperature(found, failure)
+        return reading.with_faults([*_faults(row, state), *blind])
+
+    return sensors.each(host, devices, one)
+
+
+def _faults(row: Row, state: str | None) -> Iterator[tuple[State, str]]:
+    if row.in_error or state == "ERROR":
+        yield "unhealthy", "the driver has put it in its error state"
+    if row.remap_failed:
+        yield "unhealthy", "a memory row could not be remapped"
+    # A card with such errors has been seen to compute correctly, so they do not take it out of service.
+    if row.uncorrectable_errors:
+        yield "degraded", f"{row.uncorrectable_errors} uncorrectable ECC errors"
+    if row.remap_pending:
+        yield "degraded", "a memory row waits for a reset to be remapped"

@@ -1,0 +1,1 @@
+"""The one record of who has claimed what on a host. It never probes."""

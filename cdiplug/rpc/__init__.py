@@ -1,0 +1,1 @@
+"""Wire protocols. Importing a module here loads protobuf or grpc, so others do it only where they must."""
