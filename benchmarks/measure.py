@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -51,3 +52,7 @@ def peak_mebibytes(python: str, arguments: Sequence[object]) -> float:
     code = "import sys; from cdiplug.cli.main import main; main(sys.argv[1:]); print(open('/proc/self/status').read())"
     status = subprocess.run([python, "-c", code, *map(str, arguments)], check=True, capture_output=True, text=True)
     return int(status.stdout.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def resident_mebibytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from cdiplug.recording import write_snapshot as write_snapshot
     from cdiplug.specs import SpecReport as SpecReport
     from cdiplug.specs import write_specs as write_specs
+    from cdiplug.watcher import Watcher as Watcher
 
 __version__ = "0.1.0"
 
@@ -53,6 +54,7 @@ _HOMES = {
         "inventory": "Inventory discover",
         "recording": "write_snapshot",
         "specs": "SpecReport write_specs",
+        "watcher": "Watcher",
     }.items()
     for name in names.split()
 }

@@ -1,5 +1,6 @@
-"""The process behind `cdiplug` and `python -m cdiplug`."""
+"""The processes behind `cdiplug`, `python -m cdiplug` and `cdiplug-nri`."""
 
+import atexit
 import gc
 import os
 import sys
@@ -14,10 +15,15 @@ def run() -> None:
         if getattr(sys, stream) is None:  # Closed by whoever started us.
             setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
     status = main()
-    if status >= 128:
-        sys.exit(status)  # Interrupted: exit handlers kill the vendor tools that still run.
+    atexit._run_exitfuncs()  # They kill the vendor tools that still run.
     sys.stderr.flush()
     os._exit(status)
+
+
+def run_nri() -> None:
+    """A runtime launches its plugins with no arguments."""
+    sys.argv[1:1] = ["serve", "--nri"]
+    run()
 
 
 if __name__ == "__main__":

@@ -40,17 +40,24 @@ class Config:
     additional_gids: bool = False
     visible_indices: Literal["container", "host", "none"] = "container"
     state_dir: AbsolutePath = "/var/lib/cdiplug"
+    allow_namespaces: tuple[str, ...] = ()
+    check_interval: float = 5.0
+    health_interval: float = 30.0
     families: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
     origin: str = attrs.field(default="config", eq=False)  # Starts each error about a setting.
 
     def __attrs_post_init__(self) -> None:
-        if not 0 < self.tool_timeout <= 3600:
-            raise InputError(f"{self.origin}: tool_timeout cannot be {self.tool_timeout}", "give 0.001 to 3600 seconds")
+        for key in ("tool_timeout", "check_interval", "health_interval"):
+            if not 0 < getattr(self, key) <= 86400:
+                remedy = "give a positive number of seconds, up to a day"
+                raise InputError(f"{self.origin}: {key} cannot be {getattr(self, key)}", remedy)
+        if isinstance(self.allow_namespaces, str):  # Which would allow each of its substrings.
+            raise InputError(f"{self.origin}: allow_namespaces cannot be a string", "make it a list")
 
     @staticmethod
     def load(path: StrPath) -> "Config":
         """Read a TOML file. Its families' tables are checked by ``discover``, which knows the managers."""
-        return _parse(read_text(path, what="config", limit=1 << 20), str(path))
+        return parse_config(read_text(path, what="config", limit=1 << 20), str(path))
 
     @staticmethod
     def of(host: Host) -> "Config":
@@ -61,7 +68,7 @@ class Config:
                 raise HostError(host.absence(DEFAULT_PATH), "put the config there, or remove what is there")
         except HostError as error:
             raise InputError(error.message, error.remedy) from error
-        return Config() if text is None else _parse(text, host._local_path(DEFAULT_PATH) or DEFAULT_PATH)
+        return Config() if text is None else parse_config(text, host._local_path(DEFAULT_PATH) or DEFAULT_PATH)
 
 
 def managers(config: Config, registry: Registry) -> dict[str, tuple[Manager | Exception, Policy]]:
@@ -110,7 +117,7 @@ def _keys() -> list[str]:
     return [field.name for field in attrs.fields(Config) if field.name not in ("families", "origin")]
 
 
-def _parse(text: str, origin: str) -> Config:
+def parse_config(text: str, origin: str) -> Config:
     if sys.version_info >= (3, 11):
         import tomllib
     else:

@@ -73,6 +73,14 @@ class Inventory:
 
         return assemble(self._families, list(devices), mode=self.config.visible_indices, exposed_nodes=exposed, env=env)
 
+    def _names_by_id(self) -> dict[str, str]:
+        """Of all that has a health: devices, and cards that have failed."""
+        names: dict[str, str] = {}
+        for kind, family in self._families.items():
+            names |= {device.id: device.name for device in family.probe.devices}
+            names |= {card.id: f"{kind}={card.name}" for card in family.probe.failed}
+        return names
+
     def _family(self, kind: str) -> Family:
         if kind not in self._families:
             raise InputError(f"{kind} is not a kind of device", suggest(kind, self._families))

@@ -8,11 +8,13 @@ import attrs
 
 from cdiplug.cdi import directory, spec
 from cdiplug.cdi.names import file_stem
+from cdiplug.config import Config
 from cdiplug.device import Problem
 from cdiplug.edits import Edits
 from cdiplug.errors import HostError, InputError, suggest
 from cdiplug.families.manager import Probe
 from cdiplug.files import StrPath, remove_file, replace_file
+from cdiplug.host.host import Host
 from cdiplug.inventory import Inventory
 
 Action = Literal["written", "unchanged", "removed", "kept"]
@@ -53,12 +55,8 @@ def write_specs(
     format = format or inventory.config.format
     if format not in directory.FORMATS:
         raise InputError(f"{format} is not a spec format", suggest(format, directory.FORMATS))
-    folder = inventory.host._local_path(inventory.config.output_dir) if output_dir is None else os.fspath(output_dir)
-    if folder == "" or (folder is None and not dry_run):
-        raise InputError(
-            "the output directory is empty" if folder == "" else "a snapshot or sample has no spec directory",
-            "name one with --output-dir, or print the specs with --dry-run",
-        )
+    nowhere = dry_run and output_dir is None and inventory.host._root is None
+    folder = None if nowhere else output_folder(inventory.host, inventory.config, output_dir)
     files, failures = [], []
     rivals = _Rivals(inventory, folder)
     for kind, family in inventory._families.items():
@@ -80,6 +78,14 @@ def write_specs(
         clashes=tuple(rivals.clashes),
         shadowed=tuple(rivals.shadowed),
     )
+
+
+def output_folder(host: Host, config: Config, given: StrPath | None) -> str:
+    folder = host._local_path(config.output_dir) if given is None else os.fspath(given)
+    if not folder:
+        what = "the output directory is empty" if folder == "" else "a snapshot or sample has no spec directory"
+        raise InputError(what, "name one with --output-dir")
+    return folder
 
 
 def _plan(

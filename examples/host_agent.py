@@ -23,12 +23,14 @@ for name in ("kind", "model", "image"):
 parser.add_argument("command", nargs="+")
 options = parser.parse_args()
 
-pb: Any = grpc.protos("cri.proto")  # type: ignore[attr-defined]
+pb: Any = grpc.protos("cri.proto")
 channel = grpc.insecure_channel(f"unix:{options.socket}", [("grpc.default_authority", "localhost")])
 
 
 def call(method: str, request: Any, reply: Any = pb.Id) -> Any:
-    stub = channel.unary_unary(f"/runtime.v1.RuntimeService/{method}", type(request).SerializeToString, reply.FromString)
+    stub = channel.unary_unary(
+        f"/runtime.v1.RuntimeService/{method}", type(request).SerializeToString, reply.FromString
+    )
     return stub(request, timeout=60)
 
 
@@ -38,7 +40,9 @@ job = f"job-{os.getpid()}"
 with tempfile.TemporaryDirectory() as logs:
     on_host_network = {"security_context": {"namespace_options": {"network": 2}}}
     sandbox = pb.PodSandboxConfig(metadata={"name": job, "uid": job}, log_directory=logs, linux=on_host_network)
-    config = pb.ContainerConfig(metadata={"name": job}, image={"image": options.image}, command=options.command, log_path="log")
+    config = pb.ContainerConfig(
+        metadata={"name": job}, image={"image": options.image}, command=options.command, log_path="log"
+    )
     pod = call("RunPodSandbox", pb.RunPodSandboxRequest(config=sandbox))
     try:
         claim = allocator.claim(job, f"{options.kind}:2", model=options.model)

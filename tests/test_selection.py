@@ -25,7 +25,8 @@ def variables(host, *names, mode="container", families=None, **options):
 
 
 @pytest.mark.parametrize(
-    ("options", "value"), [({}, "0,1"), ({"privileged": True}, "2,6"), ({"mode": "host"}, "2,6"), ({"mode": "none"}, None)]
+    ("options", "value"),
+    [({}, "0,1"), ({"privileged": True}, "2,6"), ({"mode": "host"}, "2,6"), ({"mode": "none"}, None)],
 )
 def test_filters_count_what_the_container_can_open(options, value):
     filters = {"HIP": value} if value else {}
@@ -84,7 +85,8 @@ def test_the_containers_own_filter_is_kept_but_not_its_selector():
 
 
 @pytest.mark.parametrize(
-    ("env", "value"), [(None, None), ({}, "/usr/local/xpu/so"), ({"LD_LIBRARY_PATH": "/a:/b"}, "/a:/b:/usr/local/xpu/so")]
+    ("env", "value"),
+    [(None, None), ({}, "/usr/local/xpu/so"), ({"LD_LIBRARY_PATH": "/a:/b"}, "/a:/b:/usr/local/xpu/so")],
 )
 def test_library_paths_are_appended_only_to_a_known_environment(env, value):
     assert variables("kunlunxin", f"{XPU}=0", env=env).get("LD_LIBRARY_PATH") == value
@@ -148,7 +150,11 @@ def test_fields_merge_into_the_callers_own_config_and_respect_it():
         fields.merge_into(config)
         merged = own | {"HCU_VISIBLE_DEVICES": "void", "LD_LIBRARY_PATH": "/a:/opt/hyhal/lib"}
         assert sorted((pair.key, pair.value) for pair in config.envs) == sorted(merged.items())
-        assert ([mount.host_path for mount in config.mounts], len(config.devices), config.command) == (["/mine"], 4, ["run"])
+        assert ([mount.host_path for mount in config.mounts], len(config.devices), config.command) == (
+            ["/mine"],
+            4,
+            ["run"],
+        )
         security = config.linux.security_context
         assert (security.run_as_user.value, security.supplemental_groups) == (1000, [44, 109])
 
@@ -182,7 +188,9 @@ def test_under_wsl_intel_gpus_come_from_the_sidecar(tree):
 
 def test_the_stubs_are_current():
     stubs = {path.stem: path.read_bytes() for path in generate.STUBS.iterdir()}
-    assert stubs == {path.stem: generate.compiled(path) for path in generate.SOURCES.glob("*.proto")}, "run `make protos`"
+    assert stubs == {path.stem: generate.compiled(path) for path in generate.SOURCES.glob("*.proto")}, (
+        "run `make protos`"
+    )
 
 
 def test_the_stubs_load_on_the_oldest_protobuf_that_we_allow():
@@ -191,7 +199,8 @@ def test_the_stubs_load_on_the_oldest_protobuf_that_we_allow():
         needs.unavailable("the old protobuf is not installed; run `make test`")
     code = (
         "import sys, google.protobuf as p; from cdiplug import cri; from cdiplug.rpc import messages;"
-        "[messages.load(name) for name in sys.argv[1:]]; print(p.__version__[:4], cri.cdi_fields('a.b/c=d').to_protobuf().hex())"
+        "[messages.load(name) for name in sys.argv[1:]];"
+        "print(p.__version__[:4], cri.cdi_fields('a.b/c=d').to_protobuf().hex())"
     )
     names = [path.stem for path in generate.STUBS.iterdir()]
     printed = subprocess.check_output([sys.executable, "-c", code, *names], env={"PYTHONPATH": str(old)}, text=True)

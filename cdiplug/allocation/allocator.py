@@ -1,5 +1,6 @@
 """Claiming and releasing devices."""
 
+import copy
 import math
 import os
 import threading
@@ -167,6 +168,12 @@ class Allocator:
             document = transient.build(owner, edits, additional_gids=inventory.config.additional_gids)
             replace_file(path, spec.render(document, "json"))
         return f"{transient.KIND}={transient.device_name(owner)}"
+
+    def _claim_in_use(self, owner: str, devices: Sequence[Device]) -> Claim:
+        """Record what a job already has, whatever its health."""
+        blind = copy.copy(self)
+        blind._health = dict
+        return blind.claim(owner, *(device.name for device in devices))
 
     def _current_health(self, kinds: Collection[str]) -> Mapping[str, Health]:
         if self._health is not None:

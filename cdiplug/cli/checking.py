@@ -10,10 +10,7 @@ from cdiplug.health import Health
 def health_run(arguments: argparse.Namespace) -> int:
     inventory = context.inventory(arguments)
     readings = inventory.health(fresh=False)
-    names: dict[str, str] = {}
-    for kind, family in inventory._families.items():
-        names |= {device.id: device.name for device in family.probe.devices}
-        names |= {card.id: f"{kind}={card.name}" for card in family.probe.failed}
+    names = inventory._names_by_id()
     problems = output.problems(inventory.problems)
     if arguments.json:
         output.document(devices=[_fields(name, key, readings[key]) for key, name in names.items()], problems=problems)

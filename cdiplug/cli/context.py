@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from cdiplug.cli import output
-from cdiplug.config import Config
+from cdiplug.config import Config, parse_config
 from cdiplug.families.paths import AbsolutePath
 from cdiplug.host.host import Host
 from cdiplug.inventory import Inventory, discover
@@ -18,26 +18,36 @@ if TYPE_CHECKING:
     from cdiplug.allocation.allocator import Allocator
 
 
-def host_and_config(arguments: argparse.Namespace) -> tuple[Host, Config]:
+def host(arguments: argparse.Namespace) -> Host:
     if arguments.snapshot is not None:
-        host = Host.from_snapshot(arguments.snapshot, runtime_root=arguments.runtime_root)
-    elif arguments.sample is not None:
-        host = Host.sample(arguments.sample, runtime_root=arguments.runtime_root)
+        return Host.from_snapshot(arguments.snapshot, runtime_root=arguments.runtime_root)
+    if arguments.sample is not None:
+        return Host.sample(arguments.sample, runtime_root=arguments.runtime_root)
+    root = "/" if arguments.root is None else arguments.root
+    return Host(root, runtime_root=arguments.runtime_root, levelzero_socket=arguments.levelzero_socket)
+
+
+def config(arguments: argparse.Namespace, machine: Host, runtimes_text: str | None = None) -> Config:
+    if arguments.config is not None:
+        found = Config.load(arguments.config)
     else:
-        root = "/" if arguments.root is None else arguments.root
-        host = Host(root, runtime_root=arguments.runtime_root, levelzero_socket=arguments.levelzero_socket)
-    config = Config.of(host) if arguments.config is None else Config.load(arguments.config)
-    if arguments.driver_root is not None:
-        config = attrs.evolve(config, driver_root=checked(arguments.driver_root, AbsolutePath, "--driver-root"))
-    return host, config
+        found = Config.of(machine) if runtimes_text is None else parse_config(runtimes_text, "the plugin's NRI config")
+    if arguments.driver_root is None:
+        return found
+    return attrs.evolve(found, driver_root=checked(arguments.driver_root, AbsolutePath, "--driver-root"))
+
+
+def host_and_config(arguments: argparse.Namespace) -> tuple[Host, Config]:
+    machine = host(arguments)
+    return machine, config(arguments, machine)
 
 
 def inventory(arguments: argparse.Namespace) -> Inventory:
-    host, config = host_and_config(arguments)
+    machine, settings = host_and_config(arguments)
     started = time.monotonic()
-    found = discover(host=host, config=config)
+    found = discover(host=machine, config=settings)
     if arguments.verbose:
-        source = "the defaults" if config.origin == "config" else config.origin
+        source = "the defaults" if settings.origin == "config" else settings.origin
         output.note(f"probed in {time.monotonic() - started:.3f} s, with {source}")
         for kind, (_, policy, probe) in found._families.items():
             state = "switched off" if not policy.enabled else "not ready" if kind in found.not_ready else "ready"

@@ -5,8 +5,7 @@ from typing import Any
 
 from cdiplug.cli import context, output
 from cdiplug.device import Device
-from cdiplug.errors import InputError
-from cdiplug.specs import SpecFile, write_specs
+from cdiplug.specs import SpecFile, output_folder, write_specs
 
 _DEVICE_KEYS = (
     *("name", "id", "kind", "index", "part", "parent", "aliases", "pci", "uuid", "model", "memory_bytes"),
@@ -44,8 +43,8 @@ def generate_options(parser: argparse.ArgumentParser) -> None:
 
 def generate_run(arguments: argparse.Namespace) -> int:
     inventory = context.inventory(arguments)
-    if arguments.check and arguments.output_dir is None and inventory.host._local_path("/") is None:
-        raise InputError("a snapshot or sample has no spec directory to check", "name one with --output-dir")
+    if arguments.check:
+        output_folder(inventory.host, inventory.config, arguments.output_dir)  # A replay has none to check.
     dry_run = arguments.dry_run or arguments.check
     report = write_specs(inventory, arguments.output_dir, format=arguments.format, dry_run=dry_run)
     problems = output.problems((*inventory.problems, *report.problems))

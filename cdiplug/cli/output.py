@@ -14,7 +14,7 @@ DONE, REFUSED, BAD_INPUT, NOT_READY = range(4)
 
 
 def note(text: str) -> None:
-    print(_printable(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 def complain(severity: str, message: str, remedy: str) -> None:
@@ -35,7 +35,7 @@ def document(**keys: object) -> None:
 
 
 def line(text: str) -> None:
-    print(_printable(text))
+    print(printable(text))
 
 
 def result(as_json: bool, text: str, /, **keys: object) -> int:
@@ -46,7 +46,7 @@ def result(as_json: bool, text: str, /, **keys: object) -> int:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Fitted to a terminal; for a pipe, one line a row, never cut, with two or more spaces between columns."""
-    cells = [["-" if cell in (None, "") else _printable(str(cell)) for cell in row] for row in rows]
+    cells = [["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
     if sys.stdout.isatty():
         _terminal_table(header, cells, widths)
@@ -82,7 +82,7 @@ def _terminal_table(header: Sequence[str], cells: list[list[str]], widths: list[
     Console().print(grid, crop=False)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Tools and file names may hold control characters, which must not reach a terminal."""
     encoding = sys.stdout.encoding or "utf-8"
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -57,6 +57,13 @@ _COMMANDS = {
     ),
     "release": _Command("claiming", "free an owner's devices", "\n  cdiplug release job-42"),
     "claims": _Command("claiming", "show who has claimed what", "\n  cdiplug claims --json"),
+    "serve": _Command(
+        "serving",
+        "keep the specs fresh, and serve the container runtime",
+        """
+  cdiplug serve                                    specs follow hotplug and driver upgrades
+  cdiplug serve --nri --allow-namespace training --metrics 127.0.0.1:9400""",
+    ),
     "health": _Command(
         "checking",
         "show each device's state and readings; exit 1 if one is unhealthy",

@@ -66,7 +66,9 @@ def transaction(folder: str, *, write: bool, timeout: float) -> Iterator[sqlite3
     try:
         address = f"file:{quote(os.fsencode(path))}?mode={'rwc' if write else 'rw'}"
         with contextlib.closing(sqlite3.connect(address, timeout, isolation_level=None, uri=True)) as connection:
-            for pragma in DURABILITY if write else ():
+            # Leaving WAL would rewrite a file that is not yet known to be ours.
+            in_wal = write and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+            for pragma in DURABILITY[in_wal:] if write else ():
                 connection.execute(pragma)
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection if _has_tables(connection, path, create=write) else None

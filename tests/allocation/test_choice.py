@@ -43,7 +43,9 @@ def test_a_claim_across_families_is_all_or_nothing(allocator):
 
 
 def test_unhealthy_cards_are_skipped_and_warm_ones_come_last(allocator):
-    ours = allocator(dcus({0: HOT, 1: {"Temperature (Sensor edge) (C)": "95"}, 2: {"Temperature (Sensor edge) (C)": "N/A"}}))
+    ours = allocator(
+        dcus({0: HOT, 1: {"Temperature (Sensor edge) (C)": "95"}, 2: {"Temperature (Sensor edge) (C)": "N/A"}})
+    )
     assert names(ours.claim("a", f"{DCU}:6")) == list("234567")
     assert names(ours.claim("b", f"{DCU}:1")) == ["1"]
     with pytest.raises(RefusedError, match=r"the device named hygon\.com/dcu=0; it is unhealthy \(edge is at 105 C"):

@@ -53,7 +53,11 @@ def test_a_claim_ends_with_its_process_even_before_that_is_reaped(allocator):
 
 @pytest.mark.parametrize(
     ("change", "left"),
-    [("pid_started = pid_started - 1", []), ("boot_id = 'other'", []), ("pid = 4000000, pid_namespace = 'other'", ["job"])],
+    [
+        ("pid_started = pid_started - 1", []),
+        ("boot_id = 'other'", []),
+        ("pid = 4000000, pid_namespace = 'other'", ["job"]),
+    ],
     ids=["pid reused", "rebooted", "pid of another namespace"],
 )
 def test_only_proof_ends_a_process_claim(allocator, tmp_path, change, left):
@@ -109,7 +113,9 @@ def _race(state, number, barrier):
     barrier.wait()
     for _ in range(4):
         with contextlib.suppress(RefusedError):
-            marks = [state.parent / device.id for device in ours.claim(f"job-{number}", f"{DCU}:{1 + number % 2}").devices]
+            marks = [
+                state.parent / device.id for device in ours.claim(f"job-{number}", f"{DCU}:{1 + number % 2}").devices
+            ]
             for mark in marks:
                 mark.touch(exist_ok=False)
             time.sleep(0.005)
@@ -154,7 +160,9 @@ def test_a_claimer_killed_at_any_write_leaves_a_whole_claim_or_none(tmp_path, fr
         if not fresh:
             ours.claim("earlier", f"{DCU}:2")
         env = {"LD_PRELOAD": str(tmp_path / "kill.so"), "KILL_AT": str(len(outcomes))}
-        status = subprocess.run([*CLAIM, f"--state-dir={state}", "job", f"{DCU}:3"], env=env, capture_output=True).returncode
+        status = subprocess.run(
+            [*CLAIM, f"--state-dir={state}", "job", f"{DCU}:3"], env=env, capture_output=True
+        ).returncode
         held = {claim.owner: len(claim.devices) for claim in ours.claims()}
         assert (status in (0, -signal.SIGKILL), held.pop("earlier", 0)) == (True, 0 if fresh else 2)
         outcomes.append((status, held.pop("job", 0)))
@@ -250,7 +258,12 @@ class LedgerAgainstAModel(stateful.RuleBasedStateMachine):
     def restart(self):
         self.allocator = cdiplug.Allocator(self.INVENTORY, self.folder, agent="agent", health=dict)
 
-    @stateful.rule(owner=OWNERS, named=st.sets(st.integers(0, 3), max_size=2), number=st.integers(1, 3), ttl=st.sampled_from([None, 10]))
+    @stateful.rule(
+        owner=OWNERS,
+        named=st.sets(st.integers(0, 3), max_size=2),
+        number=st.integers(1, 3),
+        ttl=st.sampled_from([None, 10]),
+    )
     def claim(self, owner, named, number, ttl):
         load, (held, _, old_ttl) = self.load(), self.model.get(owner, (None, None, None))
         free = {card for card in load if load[card] < 2} if held is None else held
@@ -283,7 +296,9 @@ class LedgerAgainstAModel(stateful.RuleBasedStateMachine):
 
     @stateful.invariant()
     def agrees(self):
-        stored = {claim.owner: ({card.index for card in claim.devices}, claim.expires) for claim in self.allocator.claims()}
+        stored = {
+            claim.owner: ({card.index for card in claim.devices}, claim.expires) for claim in self.allocator.claims()
+        }
         assert stored == {owner: entry[:2] for owner, entry in self.model.items()}
         assert max(self.load().values()) <= 2
 

@@ -33,7 +33,9 @@ def test_edits_take_the_containers_environment_and_privilege(run):
         "LD_LIBRARY_PATH": "/a=b:/usr/local/xpu/so",
         "XPU_VISIBLE_DEVICES": "1",
     }
-    assert run("edits", "hygon.com/dcu=0", "--cdi-names").json()["CDI_devices"] == [{"name": "hygon.com/dcu=0000:46:00.0"}]
+    assert run("edits", "hygon.com/dcu=0", "--cdi-names").json()["CDI_devices"] == [
+        {"name": "hygon.com/dcu=0000:46:00.0"}
+    ]
 
 
 @pytest.mark.parametrize(

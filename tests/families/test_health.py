@@ -19,12 +19,17 @@ def first(inventory):
 
 
 def margin(left):
-    limits = [(f"GPU {name} T.Limit Temp", f"{at} C") for name, at in (("Shutdown", -8), ("Slowdown", -2), ("Max Operating", 0))]
+    limits = [
+        (f"GPU {name} T.Limit Temp", f"{at} C")
+        for name, at in (("Shutdown", -8), ("Slowdown", -2), ("Max Operating", 0))
+    ]
     return {"Temperature": [("GPU Current Temp", f"{87 - left} C"), ("GPU T.Limit Temp", f"{left} C"), *limits]}
 
 
 def degrees(now):
-    limits = [(f"GPU {name} Temp", f"{at} C") for name, at in (("Shutdown", 104), ("Slowdown", 101), ("Max Operating", 93))]
+    limits = [
+        (f"GPU {name} Temp", f"{at} C") for name, at in (("Shutdown", 104), ("Slowdown", 101), ("Max Operating", 93))
+    ]
     return {"Temperature": [("GPU Current Temp", f"{now} C"), *limits]}
 
 
@@ -41,7 +46,11 @@ def degrees(now):
         ({"Temperature": [("GPU Current Temp", "Unknown Error")]}, "unknown", "no temperature"),
         ({"ECC Errors": [("Volatile", [("DRAM Uncorrectable", 2)])]}, "unhealthy", "2 uncorrected ECC errors"),
         ({"ECC Errors": [("Volatile", [("Double Bit", [("Total", 1)])])]}, "unhealthy", "1 uncorrected ECC error"),
-        ({"ECC Errors": [("Volatile", [("DRAM Correctable", 9)]), ("Aggregate", [("DRAM Uncorrectable", 2)])]}, "healthy", ""),
+        (
+            {"ECC Errors": [("Volatile", [("DRAM Correctable", 9)]), ("Aggregate", [("DRAM Uncorrectable", 2)])]},
+            "healthy",
+            "",
+        ),
         ({"Remapped Rows": [("Pending", "Yes")]}, "degraded", "remapped"),
         ({"Remapped Rows": [("Pending", "Yes"), ("Remapping Failure Occurred", "Yes")]}, "unhealthy", "could not be"),
         ({"Retired Pages": [("Pending Page Blacklist", "Yes")]}, "degraded", "retired"),
@@ -61,7 +70,10 @@ def test_nvidias_readings(tree, readings, state, words):
     [
         (["NVRM: Xid (PCI:0000:17:00): 79, pid=1, GPU has fallen off the bus."], ["healthy", "unhealthy"]),
         ([f"NVRM: Xid (PCI:0000:16:00): {xid}, fault" for xid in (13, 31, 43, 45, 68, 109)], ["healthy", "healthy"]),
-        (["NVRM: Xid (PCI:0000:16:00): 48, ECC", "NVRM: loading NVIDIA UNIX Open Kernel Module"], ["healthy", "healthy"]),
+        (
+            ["NVRM: Xid (PCI:0000:16:00): 48, ECC", "NVRM: loading NVIDIA UNIX Open Kernel Module"],
+            ["healthy", "healthy"],
+        ),
         (["NVRM: GPU 0000:16:00.0: GPU has fallen off the bus."], ["unhealthy", "healthy"]),
     ],
 )
@@ -100,8 +112,13 @@ def test_the_command_calls_each_tool_once_and_exits_1_for_a_lost_gpu(on_disk, cl
     assert (done.status, len((root / "sim/calls").read_text().splitlines())) == (1, 3)
     assert (found["nvidia.com/gpu=1"]["state"], found["intel.com/gpu=0"]["temperature_c"]) == ("unhealthy", None)
     assert found["nvidia.com/gpu=0"] == {
-        **{"id": gpus[0].address, "state": "healthy", "reasons": [], "temperature_c": 35},
-        **{"utilization_percent": 3, "memory_used_bytes": 4 << 20, "temperatures": {"gpu": 35, "memory": 41}},
+        "id": gpus[0].address,
+        "state": "healthy",
+        "reasons": [],
+        "temperature_c": 35,
+        "utilization_percent": 3,
+        "memory_used_bytes": 4 << 20,
+        "temperatures": {"gpu": 35, "memory": 41},
     }
 
 
@@ -119,7 +136,10 @@ def test_hygons_limits_are_configurable_and_hwmon_stands_in(tree):
     hygon.answer(tree, json.dumps({"card0": hygon.fields(address, **{"HCU use (%)": "N/A"})}))
     reading = tree.discover().health()[address]
     assert (reading.state, reading.temperature_c, reading.utilization_percent) == ("healthy", 42, None)
-    assert first(tree.discover(hygon={"temperature_limit": 43})) == ("unhealthy", "junction is at 44 C, past the configured 43 C")
+    assert first(tree.discover(hygon={"temperature_limit": 43})) == (
+        "unhealthy",
+        "junction is at 44 C, past the configured 43 C",
+    )
     hygon.answer(tree, "Error", 1)
     tree.file(f"{tree.functions[address]}/hwmon/hwmon3/temp1_input", "91500\n")
     assert first(tree.discover()) == ("warning", "temp1 is at 91.5 C, past the configured 90 C")
@@ -129,7 +149,10 @@ def test_hygons_limits_are_configurable_and_hwmon_stands_in(tree):
     ("readings", "state"),
     [
         ({}, "healthy"),
-        ({"ECC Errors": [("Volatile", [("DRAM Uncorrectable", 8)])], "Remapped rows": [("Pending", "YES")]}, "degraded"),
+        (
+            {"ECC Errors": [("Volatile", [("DRAM Uncorrectable", 8)])], "Remapped rows": [("Pending", "YES")]},
+            "degraded",
+        ),
         ({"Remapped rows": [("Remapping failure occurred", "YES")]}, "unhealthy"),
         ({"Temperature": [("XPU Current Temp", "N/A")]}, "unknown"),
     ],
@@ -161,7 +184,13 @@ def test_xre4s_state_needs_no_tool(tree):
 )
 def test_intels_hwmon_has_no_first_channel(tree, files, state):
     folder = f"{intel.add(tree, '0000:03:00.0', 'e20b', 'xe')}/hwmon/hwmon4"
-    usual = {"temp2_input": 47_000, "temp2_label": "pkg", "temp3_input": 50_000, "temp3_label": "vram", "in1_label": "pkg"}
+    usual = {
+        "temp2_input": 47_000,
+        "temp2_label": "pkg",
+        "temp3_input": 50_000,
+        "temp3_label": "vram",
+        "in1_label": "pkg",
+    }
     for name, value in (usual | files).items():
         tree.file(os.path.normpath(f"{folder}/{name}"), f"{value}\n")
     (reading,) = tree.discover().health().values()
@@ -189,11 +218,18 @@ def test_captured_gpus_are_healthy_within_their_own_limits(capture, folder, cels
     (gpu,) = smi.parse_query(capture(f"nvidia/smi/{folder}/q.txt")).gpus.values()
     reading = nvidia_health.judge(gpu)
     sensor = reading.sensors[0]
-    assert (reading.state, sensor.celsius, (sensor.warning_at, sensor.degraded_at, sensor.unhealthy_at)) == ("healthy", celsius, limits)
+    assert (reading.state, sensor.celsius, (sensor.warning_at, sensor.degraded_at, sensor.unhealthy_at)) == (
+        "healthy",
+        celsius,
+        limits,
+    )
     assert (reading.utilization_percent is None) == ("mig" in folder)
 
 
 def test_captured_kernel_logs(capture):
     fault, fall = (capture(f"nvidia/errors/dmesg_{name}.txt").splitlines() for name in ("xid13", "off-bus_no-xid"))
-    assert (list(nvidia_health.parse_log(fault, [13])), list(nvidia_health.parse_log(fault, []))) == ([], ["0000:01:00"])
+    assert (list(nvidia_health.parse_log(fault, [13])), list(nvidia_health.parse_log(fault, []))) == (
+        [],
+        ["0000:01:00"],
+    )
     assert list(nvidia_health.parse_log(fall, [])) == ["0000:b3:00"]

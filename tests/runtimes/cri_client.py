@@ -1,11 +1,10 @@
 """A CRI client. Its messages are in protobuf's default pool, as a host agent's would be."""
 
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pool, message_factory
 
 from protos import generate
 

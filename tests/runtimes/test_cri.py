@@ -50,8 +50,15 @@ def test_the_example_agent(containerd, root, inventory):
         "load:libxpunvidia-ml.so.1": "loaded",
         "load:libxpurt.so.2": "loaded",
     }
-    agent = [sys.executable, samples.PROJECT / "examples/host_agent.py", f"--root={root}", f"--socket={containerd.socket}"]
-    printed = subprocess.check_output([*agent, "kunlunxin.com/xpu", "P800", image.NAME, "/bin/check", *expected], text=True)
+    agent = [
+        sys.executable,
+        samples.PROJECT / "examples/host_agent.py",
+        f"--root={root}",
+        f"--socket={containerd.socket}",
+    ]
+    printed = subprocess.check_output(
+        [*agent, "kunlunxin.com/xpu", "P800", image.NAME, "/bin/check", *expected], text=True
+    )
     assert dict(line.split("\t") for line in printed.splitlines()) == expected
     assert cdiplug.Allocator(inventory).claims() == []
 
@@ -60,12 +67,18 @@ def test_a_non_root_container_of_four_vendors(containerd, inventory):
     fields = cri.container_fields(inventory.edits(MIXED, env={}))
     assert containerd.check([], ARRIVED, user=1000, read_only=True, amend=fields.merge_into) == ARRIVED
     without_groups = cri.ContainerFields(devices=fields.devices).merge_into
-    assert containerd.check([], ["open:/dev/kfd"], user=1000, amend=without_groups) == {"open:/dev/kfd": "Permission denied"}
+    assert containerd.check([], ["open:/dev/kfd"], user=1000, amend=without_groups) == {
+        "open:/dev/kfd": "Permission denied"
+    }
 
 
 def test_a_privileged_container_gets_host_order(containerd, inventory):
     fields = cri.container_fields(inventory.edits("hygon.com/dcu=1", privileged=True, env={"LD_LIBRARY_PATH": "/own"}))
-    expected = {"env:HIP_VISIBLE_DEVICES": "1", "env:LD_LIBRARY_PATH": "/own:/opt/hyhal/lib", "load:libhydmi.so": "loaded"}
+    expected = {
+        "env:HIP_VISIBLE_DEVICES": "1",
+        "env:LD_LIBRARY_PATH": "/own:/opt/hyhal/lib",
+        "load:libhydmi.so": "loaded",
+    }
     options = {"privileged": True, "pod": containerd.run_pod(privileged=True), "env": ["LD_LIBRARY_PATH=/own"]}
     assert containerd.check([], expected, amend=fields.merge_into, **options) == expected
 
@@ -83,6 +96,8 @@ def test_a_claims_own_spec_works_until_its_release(name, archive, root, inventor
 
 @pytest.mark.parametrize("name", ["docker", "podman-current"])
 def test_docker_arguments(name, archive, root, cli):
-    printed = cli("edits", *MIXED, "--format=docker", "--env=LD_LIBRARY_PATH=", f"--root={root}", f"--runtime-root={root}").out
+    printed = cli(
+        "edits", *MIXED, "--format=docker", "--env=LD_LIBRARY_PATH=", f"--root={root}", f"--runtime-root={root}"
+    ).out
     with contextlib.closing(engines.start(name, archive, root / "run/cdi")) as engine:
         assert engine.check([], ARRIVED, user=1000, arguments=shlex.split(printed)) == ARRIVED

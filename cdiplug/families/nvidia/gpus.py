@@ -66,7 +66,7 @@ def devices(
         with findings.about(card.address):
             detail = report.gpus[card.address] if report.whole else outline.Section()
             gpu, minor = _whole(host, settings, card, detail, indices[card.address], version, findings.kind)
-            if smi.mig_enabled(detail) or procfs.has_mig_instances(host, minor):
+            if procfs.has_mig_instances(host, minor) or smi.mig_enabled(detail):
                 yield from _parts(host, settings, card, gpu, minor, detail, names, findings)
             else:
                 yield attrs.evolve(gpu, edits=gpu.edits | _drm(host, settings, card))

@@ -53,7 +53,9 @@ def parse_information(text: str) -> Information:
 
 
 def has_mig_instances(host: Host, minor: int) -> bool:
-    return bool(host.names(f"{_ROOT}/capabilities/gpu{minor}/mig", r"gi\d+"))
+    folder = f"{_ROOT}/capabilities/gpu{minor}/mig"
+    # Listed in full, since a watcher learns of changes from what a probe has read.
+    return bool({name: host.names(f"{folder}/{name}", r"ci\d+") for name in host.names(folder, r"gi\d+")})
 
 
 def mig_capabilities(host: Host, minor: int, gpu_instance: int, compute_instance: int) -> list[str]:

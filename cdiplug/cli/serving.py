@@ -1,0 +1,77 @@
+"""The command serve."""
+
+import argparse
+import gc
+import logging
+import logging.handlers
+import os
+import sys
+
+from cdiplug import daemon
+from cdiplug.cli import context, output
+from cdiplug.errors import CdiplugError, InputError
+from cdiplug.files import write_error
+from cdiplug.logs import log
+
+
+def serve_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output-dir", metavar="DIR", help="where the specs go (default: /etc/cdi)")
+    parser.add_argument("--nri", action="store_true", help="give annotated pods their devices, as an NRI plugin")
+    parser.add_argument("--nri-socket", metavar="PATH", help="the runtime's (default: /var/run/nri/nri.sock)")
+    parser.add_argument(
+        "--allow-namespace", metavar="NS", action="append", help="a namespace whose pods may have devices; repeatable"
+    )
+    parser.add_argument("--metrics", metavar="ADDR", help="serve /metrics and /healthz at HOST:PORT")
+    parser.add_argument("--log-file", metavar="FILE", help="log there (default: stderr, or syslog under a runtime)")
+
+
+def serve_run(arguments: argparse.Namespace) -> int:
+    gc.enable()
+    if not arguments.nri and (arguments.nri_socket or arguments.allow_namespace):
+        raise InputError("--nri-socket and --allow-namespace belong to the NRI plugin", "add --nri")
+    descriptor = os.environ.get("NRI_PLUGIN_SOCKET", "") if arguments.nri else ""
+    nri = {"allow_namespaces": arguments.allow_namespace, "socket": arguments.nri_socket}
+    if descriptor.isdigit():
+        given = {"name": os.environ.get("NRI_PLUGIN_NAME"), "index": os.environ.get("NRI_PLUGIN_IDX")}
+        nri |= {"socket": int(descriptor), **{key: value for key, value in given.items() if value}}
+    handler = _log_handler(arguments.log_file, launched=descriptor.isdigit())
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
+    try:
+        host = context.host(arguments)
+        options = daemon.Options(
+            load_config=lambda text: context.config(arguments, host, text),
+            output_dir=arguments.output_dir,
+            state_dir=arguments.state_dir,
+            nri=nri if arguments.nri else None,
+            metrics=arguments.metrics,
+        )
+        daemon.serve(host, options)
+    except CdiplugError as error:
+        if descriptor or arguments.log_file:  # Nobody reads stderr.
+            log.error("%s", error)
+        raise
+    finally:
+        log.removeHandler(handler)
+        handler.close()
+    return output.DONE
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        # Pods' names and annotations are users' text, and must not forge a line.
+        return output.printable(super().formatMessage(record))
+
+
+def _log_handler(path: str | None, *, launched: bool) -> logging.Handler:
+    handler: logging.Handler = logging.StreamHandler(sys.stderr)
+    layout = "%(levelname)s %(message)s" if "JOURNAL_STREAM" in os.environ else "%(asctime)s %(levelname)s %(message)s"
+    if path is not None:
+        try:
+            handler = logging.handlers.WatchedFileHandler(path)
+        except OSError as error:
+            raise write_error("write", path, error) from error
+    elif launched and os.path.exists("/dev/log"):  # A runtime gives its plugins /dev/null for stderr.
+        handler, layout = logging.handlers.SysLogHandler("/dev/log", "daemon"), "cdiplug-nri: %(message)s"
+    handler.setFormatter(_OneLine(layout))
+    return handler

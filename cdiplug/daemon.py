@@ -1,0 +1,136 @@
+"""`cdiplug serve`: the watcher, the specs and the routes, wired together."""
+
+import contextlib
+import os
+import queue
+import signal
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cdiplug.config import Config
+from cdiplug.errors import CdiplugError
+from cdiplug.host.host import Host
+from cdiplug.inventory import Inventory
+from cdiplug.logs import log
+from cdiplug.specs import output_folder, write_specs
+from cdiplug.watcher import Watcher
+
+
+class Options(NamedTuple):
+    load_config: Callable[[str | None], Config]  # From the file, or from text that the runtime keeps for us.
+    output_dir: str | None
+    state_dir: str | None
+    nri: dict[str, Any] | None  # The plugin's arguments.
+    metrics: str | None
+
+
+def serve(host: Host, options: Options) -> None:
+    """Until SIGTERM or SIGINT, or until the runtime that launched us goes."""
+    news: queue.SimpleQueue[Inventory | int] = queue.SimpleQueue()  # Its put is safe in a signal handler.
+    watcher = Watcher(news.put, host=host, config=options.load_config(None))
+    launched = options.nri is not None and isinstance(options.nri["socket"], int)
+    specs = _Specs(options.output_dir)
+    if host._root is None and options.output_dir is None and options.nri is None:
+        output_folder(host, watcher.config, None)  # Refuses: there would be nothing to do.
+    runtimes_text: str | None = None
+
+    def configure(text: str) -> None:
+        nonlocal runtimes_text
+        if text.strip():
+            watcher.refresh(options.load_config(runtimes_text := text))
+        watcher.start()
+
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            stack.callback(signal.signal, number, signal.signal(number, lambda number, _: news.put(number)))
+        stack.callback(watcher.stop)
+        plugin = None
+        if options.nri is not None:
+            from cdiplug.nri import Plugin
+
+            plugin = Plugin(watcher, state_dir=options.state_dir, **options.nri)
+            if launched:
+                plugin._handlers.configure = configure
+        if options.metrics is not None:
+            from cdiplug import metrics
+
+            collector = metrics.Metrics(watcher, options.state_dir)
+            if plugin:
+                collector.follow(plugin)
+            stack.enter_context(
+                metrics.serving(
+                    options.metrics, collector.registry, lambda: watcher.alive and (not plugin or plugin.alive)
+                )
+            )
+        if not launched:
+            watcher.start()
+        if plugin:
+            stack.enter_context(plugin)
+        while not plugin or plugin.alive:
+            try:
+                item = news.get(timeout=min(watcher.config.check_interval, 1))
+            except queue.Empty:
+                specs.repair()
+                continue
+            if isinstance(item, Inventory):
+                _describe(item)
+                specs.write(item)
+            elif item == signal.SIGHUP:
+                _reload(watcher, options, runtimes_text)
+            else:
+                break
+        log.info("stopping")
+
+
+def _reload(watcher: Watcher, options: Options, text: str | None) -> None:
+    log.info("reading the config and probing again")
+    try:
+        watcher.refresh(options.load_config(text))
+    except CdiplugError as error:
+        log.error("the old settings stay: %s", error)
+        watcher.refresh()
+
+
+def _describe(inventory: Inventory) -> None:
+    log.info("found %s", ", ".join(device.name for device in inventory.devices) or "no device")
+    for problem in inventory.problems:
+        log.warning("%s; %s", problem.message, problem.remedy)
+
+
+class _Specs:
+    """Writes on each change, and again when someone else changes the directory or a write has failed."""
+
+    def __init__(self, output_dir: str | None) -> None:
+        self._output_dir = output_dir
+        self._inventory: Inventory | None = None
+        self._listing: object = None
+        self._said: list[str] = []
+
+    def write(self, inventory: Inventory) -> None:
+        if inventory.host._root is None and self._output_dir is None:
+            return
+        self._inventory, self._listing = inventory, None
+        try:
+            report = write_specs(inventory, self._output_dir)
+        except CdiplugError as error:
+            complaints = [str(error)]
+        else:
+            complaints = [f"{problem.message}; {problem.remedy}" for problem in report.problems]
+            self._listing = self._list(inventory)
+            for file in report.files:
+                if file.action in ("written", "removed"):
+                    log.info("%s was %s", file.path, file.action)
+        for complaint in complaints if complaints != self._said else ():
+            log.warning("%s", complaint)
+        self._said = complaints
+
+    def repair(self) -> None:
+        if self._inventory and (self._listing is None or self._listing != self._list(self._inventory)):
+            self.write(self._inventory)
+
+    def _list(self, inventory: Inventory) -> object:
+        try:
+            with os.scandir(output_folder(inventory.host, inventory.config, self._output_dir)) as entries:
+                return {entry.name: entry.stat(follow_symlinks=False).st_ctime_ns for entry in entries}
+        except (OSError, CdiplugError):
+            return {}

@@ -1,0 +1,186 @@
+"""The plugin inside this process, as a host agent would run it."""
+
+import contextlib
+import logging
+import sqlite3
+import threading
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+import cdiplug
+from cdiplug import nri
+from tests.nri.runtime import REMOVE, RUNNING, STOP_POD, STOPPED, Refusal, Runtime, pairs, pb, pod
+from tests.runtimes.sandbox import wait_for
+from tests.sim import nvidia, samples
+
+DCU = "hygon.com/dcu"
+
+
+@pytest.fixture
+def start(tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def start(tree=None, allow=("default",), **families):
+            runtime = stack.enter_context(contextlib.closing(Runtime()))
+            host = (tree or samples.mixed_host()).host()
+            watcher = stack.enter_context(cdiplug.Watcher(host=host, config=cdiplug.Config(families=families)))
+            allocator = cdiplug.Allocator(watcher.inventory(), tmp_path)
+            stack.enter_context(nri.Plugin(watcher, allow_namespaces=allow, state_dir=tmp_path, socket=runtime.socket))
+            runtime.accept()
+
+            def settles_at(*expected):
+                def owners():
+                    return [claim.owner.partition("@")[0].removeprefix("default/") for claim in allocator.claims()]
+
+                return wait_for(lambda: owners() == list(expected), owners, 5)
+
+            return SimpleNamespace(runtime=runtime, allocator=allocator, settles_at=settles_at, watcher=watcher)
+
+        yield start
+
+
+def paths(adjust):
+    return [node.path.decode() for node in adjust.linux.devices]
+
+
+def test_containers_share_the_pods_devices_unless_they_have_their_own(start):
+    it, asking = start(), pod("a", f"{DCU}:1", train=f"{DCU}:1", proxy="none")
+    first, second, own, none = (it.runtime.create(asking, name)[1] for name in ("one", "two", "train", "proxy"))
+    assert paths(first) == paths(second) == ["/dev/dri/card3", "/dev/dri/renderD130", "/dev/kfd", "/dev/mkfd"]
+    assert ("/dev/dri/card4" in paths(own), none.ByteSize()) == (True, 0)
+    assert it.settles_at("a/train", "a")
+    it.runtime.event(STOP_POD, asking)
+    assert it.settles_at()
+
+
+def test_the_containers_mounts_filters_and_bytes_are_respected(start):
+    env = [b"LD_LIBRARY_PATH=/caf\xe9", b"HIP_VISIBLE_DEVICES=9", b"BINARY=\xff", b"NVIDIA_VISIBLE_DEVICES=all"]
+    mounts = [{"destination": b"/opt/hyhal/"}, {"destination": b"/etc", "options": ["ro"]}, {"destination": b"/run"}]
+    _, adjust = start().runtime.create(pod("a", f"{DCU}=0, nvidia.com/gpu=0,"), env=env, mounts=mounts)
+    variables, places = {pair.key: pair.value for pair in adjust.env}, {mount.destination for mount in adjust.mounts}
+    assert (variables[b"LD_LIBRARY_PATH"], variables[b"NVIDIA_VISIBLE_DEVICES"]) == (b"/caf\xe9:/opt/hyhal/lib", b"void")
+    assert b"HIP_VISIBLE_DEVICES" not in variables
+    assert places & {b"/opt/hyhal", b"/etc/OpenCL/vendors/nvidia.icd", b"/run/nvidia-persistenced/socket"} == {
+        b"/run/nvidia-persistenced/socket"
+    }
+
+
+def test_a_privileged_container_counts_the_nodes_that_it_has(start):
+    seen = [{"path": f"/dev/dri/{name}".encode()} for name in ("card3", "renderD130", "card4", "renderD131")]
+    _, adjust = start().runtime.create(pod("a", f"{DCU}=1"), linux={"devices": seen})
+    assert pairs({"HIP_VISIBLE_DEVICES": "1"})[0] in [{"key": pair.key, "value": pair.value} for pair in adjust.env]
+
+
+def test_an_opted_in_hook_is_passed_on(start):
+    tree = samples.mixed_host()
+    tree.tool("/usr/bin/nvidia-cdi-hook", "--version", "1.18.0")
+    _, adjust = start(tree, nvidia={"cdi_hook": True}).runtime.create(pod("a", "nvidia.com/gpu:1"))
+    assert [hook.args[1] for hook in adjust.hooks.create_container] == ["enable-cuda-compat", "update-ldcache"]
+
+
+@pytest.mark.parametrize(
+    ("asking", "words"),
+    [
+        (pod("a", f"{DCU}:1", namespace="guests"), "namespace guests may not have devices; an operator allows it"),
+        (pod("a", f"{DCU}=7"), "no such device"),
+        (pod("a", f"{DCU}=0"), r"it is claimed \(by-hand\)"),
+        (pod("a", "nvidia.com/gpu=0"), "it is unhealthy"),
+        (pod("a", f"{DCU}:2"), "2 present, 1 claimed"),
+        (pod("a", "/dev/mem"), "is not a request"),
+        (pod("a", f"{DCU}=../../mem"), "is not a request"),
+        (pod("a", ""), "no device was asked for"),
+        (pod("a", f"{DCU}=1," * 5000), "longer than"),
+        (pb.PodSandbox(annotations=pairs({"devices.cdiplug.io/containers.main": "x"})), "is not known"),
+    ],
+    ids=range(10),
+)
+def test_what_cannot_be_granted_fails_the_container(start, asking, words):
+    tree, gpus = samples.mixed_host(), nvidia.gpus(2)
+    gpus[0].readings = {"GPU Recovery Action": "Reset"}
+    nvidia.add_smi(tree, gpus)
+    it = start(tree)
+    it.allocator.claim("by-hand", f"{DCU}=0")
+    with pytest.raises(Refusal, match=f"cdiplug: .*{words}"):
+        it.runtime.create(asking)
+    assert it.settles_at("by-hand")
+
+
+def test_no_namespace_is_allowed_by_default(start):
+    it = start(allow=None)
+    assert it.runtime.create(pod("plain"))[1].ByteSize() == 0
+    with pytest.raises(Refusal, match="may not have devices"):
+        it.runtime.create(pod("a", f"{DCU}:1"))
+
+
+def test_a_failed_creation_releases_unless_another_container_uses_the_devices(start):
+    it, lone, shared = start(), pod("lone", f"{DCU}:1"), pod("shared", f"{DCU}:1")
+    running, _ = it.runtime.create(shared)
+    for asking in (lone, shared):
+        it.runtime.create(asking, "fails", succeeds=False)
+    it.runtime.event(REMOVE, shared, running)  # Between two runs of a container, its claim stays.
+    assert it.settles_at("shared")
+
+
+def test_a_fault_of_ours_fails_closed_and_leaks_nothing(start):
+    it = start()
+    with mock.patch("cdiplug.nri.adjustment.build", side_effect=KeyError("x")), pytest.raises(Refusal, match="internal"):
+        it.runtime.create(pod("a", f"{DCU}:1"))
+    assert it.settles_at()
+    assert paths(it.runtime.create(pod("a", f"{DCU}:1"))[1])
+
+
+def test_a_locked_ledger_refuses_and_releases_wait_for_it(start, tmp_path):
+    it, first = start(), pod("first", f"{DCU}:2")
+    it.runtime.create(first)
+    with contextlib.closing(sqlite3.connect(tmp_path / "claims.db")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        it.runtime.event(STOP_POD, first)
+        with pytest.raises(Refusal, match=r"locked|did not answer"):
+            it.runtime.create(pod("second", f"{DCU}:2"))
+        assert it.runtime.create(pod("plain"))[1].ByteSize() == 0
+    assert it.settles_at()
+
+
+def test_a_claim_that_lands_after_its_refusal_is_taken_back(start):
+    it, disk, claim, landed = start(), threading.Event(), cdiplug.Allocator.claim, threading.Event()
+
+    def slowly(*arguments):
+        disk.wait()
+        claim(*arguments)
+        landed.set()
+
+    with mock.patch.object(cdiplug.Allocator, "claim", slowly):
+        with pytest.raises(Refusal, match=r"did not answer within 0\.5 s"):
+            it.runtime.create(pod("a", f"{DCU}:1"))
+        disk.set()
+        assert landed.wait(5) and it.settles_at()
+
+
+def test_synchronize_repairs_only_once_it_has_every_page(start, caplog):
+    it, pods = start(), {name: pod(name, "hygon.com/dcu:1" if name in "ab" else "intel.com/gpu:1") for name in "abcde"}
+    containers = {name: it.runtime.create(pods[name])[0] for name in "abcd"}
+    it.allocator.claim("by-hand", "nvidia.com/gpu:1")
+    it.allocator.release("default/d@d-id")  # As if the database had been lost.
+    pods["b"].pid, containers["b"].state = 0, STOPPED
+    containers["e"] = pb.Container(id="e1", pod_sandbox_id="e-id", name="main", state=RUNNING)
+    it.runtime.accept(None)
+    first = pb.SynchronizeRequest(pods=[pods["b"]], containers=[containers[name] for name in "abde"], more=True)
+    assert pb.SynchronizeResponse.FromString(it.runtime.call("Synchronize", first)).more
+    assert it.settles_at("by-hand", "a", "b", "c")
+    with caplog.at_level(logging.ERROR):
+        assert it.runtime.call("Synchronize", pb.SynchronizeRequest(pods=[pods[name] for name in "ade"])) == b""
+        assert it.settles_at("by-hand", "a", "d")
+    assert caplog.messages[0] == "default/e/main started without the 'intel.com/gpu:1' that it asked for; restart it"
+    assert paths(it.runtime.create(pods["d"])[1]) == [node.path.decode() for node in containers["d"].linux.devices]
+
+
+def test_unknown_methods_and_garbage_leave_the_connection_usable(start):
+    it = start()
+    for method, payload, code in (("UpdatePodSandbox", b"", "12"), ("CreateContainer", b"\xff\xff", "3")):
+        with pytest.raises(Refusal, match=f"^{code}:"):
+            it.runtime.call(method, payload)
+    it.runtime.connection.sendall(b"\x00\x00\x00\x09" * 2)
+    it.runtime.accept()
+    assert paths(it.runtime.create(pod("a", f"{DCU}:1"))[1])
