@@ -39,8 +39,13 @@ def _in_containerd(root: Path, archive: Path) -> Iterator[Figure]:
 
             return seconds
 
-        idle = medians({"plugin": create_and_start(node.containerd, []), "bare": create_and_start(bare, [])}, rounds=200)
-        rivals = {"nri": in_a_new_pod(node.containerd, [], "nvidia.com/gpu:1"), "cdi": in_a_new_pod(bare, ["nvidia.com/gpu=0"], None)}
+        idle = medians(
+            {"plugin": create_and_start(node.containerd, []), "bare": create_and_start(bare, [])}, rounds=200
+        )
+        rivals = {
+            "nri": in_a_new_pod(node.containerd, [], "nvidia.com/gpu:1"),
+            "cdi": in_a_new_pod(bare, ["nvidia.com/gpu=0"], None),
+        }
         busy = medians(rivals, rounds=100)
     yield ratio("container that asks for nothing / with no plugin", idle["plugin"], idle["bare"], 1.03)
     yield ratio("container that claims a GPU / the same through CDI", busy["nri"], busy["cdi"], 1.10)

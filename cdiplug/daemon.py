@@ -28,7 +28,7 @@ def serve(host: Host, options: Options) -> None:
     """Until SIGTERM or SIGINT, or until the runtime that launched us goes."""
     news: queue.SimpleQueue[Inventory | int] = queue.SimpleQueue()  # Its put is safe in a signal handler.
     watcher = Watcher(news.put, host=host, config=options.load_config(None))
-    launched = options.nri is not None and isinstance(options.nri["socket"], int)
+    launched = options.nri is not None and "descriptor" in options.nri
     specs = _Specs(options.output_dir)
     if host._root is None and options.output_dir is None and options.nri is None:
         output_folder(host, watcher.config, None)  # Refuses: there would be nothing to do.

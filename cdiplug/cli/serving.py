@@ -33,7 +33,7 @@ def serve_run(arguments: argparse.Namespace) -> int:
     nri = {"allow_namespaces": arguments.allow_namespace, "socket": arguments.nri_socket}
     if descriptor.isdigit():
         given = {"name": os.environ.get("NRI_PLUGIN_NAME"), "index": os.environ.get("NRI_PLUGIN_IDX")}
-        nri |= {"socket": int(descriptor), **{key: value for key, value in given.items() if value}}
+        nri |= {"descriptor": int(descriptor), **{key: value for key, value in given.items() if value}}
     handler = _log_handler(arguments.log_file, launched=descriptor.isdigit())
     log.addHandler(handler)
     log.setLevel(logging.DEBUG if arguments.verbose else logging.INFO)

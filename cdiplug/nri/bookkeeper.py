@@ -9,6 +9,7 @@ from cdiplug.allocation.allocator import Allocator, Claim
 from cdiplug.device import Device
 from cdiplug.errors import CdiplugError, HostError
 from cdiplug.logs import log
+from cdiplug.nri.pods import Pods
 
 _ANSWER_WITHIN = 0.5  # containerd drops a plugin after 2 s, and then starts containers without their devices.
 _RETRY_AFTER = 0.5
@@ -17,11 +18,11 @@ _RETRY_AFTER = 0.5
 class Bookkeeper:
     """Releases are not queued one by one: a sweep removes whatever of ours is no longer wanted, until it succeeds.
 
-    ``allocator`` gives None until there is an inventory. ``wanted`` gives None until the runtime has told its pods.
+    ``allocator`` gives None until there is an inventory.
     """
 
-    def __init__(self, allocator: Callable[[], Allocator | None], wanted: Callable[[], Collection[str] | None]) -> None:
-        self._allocator, self._wanted = allocator, wanted
+    def __init__(self, allocator: Callable[[], Allocator | None], pods: Pods) -> None:
+        self._allocator, self._pods = allocator, pods
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._sweep_due = threading.Event()
         self._adoptions: dict[str, Sequence[str]] = {}  # Device ids by owner.
@@ -65,7 +66,9 @@ class Bookkeeper:
     def _work(self) -> None:
         while True:
             try:
-                job = self._jobs.get(timeout=_RETRY_AFTER if self._sweep_due.is_set() else None)
+                job = self._jobs.get(
+                    timeout=_RETRY_AFTER if self._sweep_due.is_set() or self._pods.has_inherited else None
+                )
             except queue.Empty:
                 pass
             else:
@@ -82,14 +85,12 @@ class Bookkeeper:
                 self._complaint = str(error)
 
     def _catch_up(self, allocator: Allocator) -> None:
-        if not self._sweep_due.is_set() and not self._adoptions:
+        if not self._pods.reap() and not self._sweep_due.is_set() and not self._adoptions:
             return
         self._sweep_due.clear()
         try:
             # Claims are made on this thread alone, so none can come between this list and the release.
-            wanted = self._wanted()
-            if wanted is None:
-                return
+            wanted = self._pods.wanted(lambda: (claim.owner for claim in allocator.claims()))
             for owner in allocator.release_except(wanted):
                 log.info("%s has let go of its devices", owner)
             for owner, ids in list(self._adoptions.items()):

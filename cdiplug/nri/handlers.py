@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 from cdiplug.allocation.allocator import Allocator
@@ -15,7 +16,7 @@ from cdiplug.nri.pods import Pods
 from cdiplug.rpc import messages, ttrpc
 from cdiplug.watcher import Watcher
 
-_STOP_POD, _REMOVE_POD, _CREATE, _POST_CREATE, _REMOVE = 2, 3, 4, 5, 11
+_STOP_POD, _REMOVE_POD, _CREATE, _POST_CREATE, _POST_UPDATE, _REMOVE = 2, 3, 4, 5, 9, 11
 _STOPPED = 4  # A container's state.
 _FIRST_PROBE_WAIT = 0.3
 
@@ -46,25 +47,33 @@ class Handlers:
     ) -> None:
         self.observe: Callable[[Outcome], object] = lambda _: None
         self.configure: Callable[[str], object] = lambda _: None  # Gets the text that the runtime keeps for us.
-        self.synchronized = False
+        self.connected = False
         self._watcher, self._namespaces, self._state_dir, self._agent = watcher, namespaces, state_dir, agent
         self._types = messages.load("nri")
         self._pods = Pods()
-        self._books = Bookkeeper(self._allocator, self._pods.wanted)
-        self._pages: list[Any] = []
+        self._books = Bookkeeper(self._allocator, self._pods)
 
     def close(self) -> None:
         self._books.stop()
 
-    def for_a_new_connection(self) -> dict[str, ttrpc.Handler]:
-        self._pages = []
+    @property
+    def synchronized(self) -> bool:
+        return self._pods.synchronized
+
+    def for_the_plugin(self, *, sees_its_pids: bool) -> dict[str, ttrpc.Handler]:
         return {
             "Configure": self._configure,
-            "Synchronize": self._synchronize,
+            "Synchronize": partial(self._synchronize, [], sees_its_pids, None),
             "CreateContainer": self._create,
             "StateChange": self._state_change,
             **dict.fromkeys(("StopContainer", "Shutdown"), lambda _: b""),
         }
+
+    def for_a_survey(self, *, sees_its_pids: bool, done: Callable[[], object]) -> dict[str, ttrpc.Handler]:
+        """A second connection, which only hears the runtime's list of pods. No event at all would mean every event."""
+        quiet = self._types.ConfigureResponse(events=1 << _POST_UPDATE - 1).SerializeToString()
+        synchronize = partial(self._synchronize, [], sees_its_pids, done)
+        return {"Configure": lambda _: quiet, "Synchronize": synchronize, "StateChange": lambda _: b""}
 
     def _allocator(self) -> Allocator | None:
         if (inventory := self._watcher.inventory(0)) is None:
@@ -74,24 +83,30 @@ class Handlers:
     def _configure(self, payload: bytes) -> bytes:
         request = self._types.ConfigureRequest.FromString(payload)
         self.configure(request.config)
+        self.connected = True
         log.info("connected to %s %s through NRI", request.runtime_name, request.runtime_version)
         events = sum(1 << event - 1 for event in (_STOP_POD, _REMOVE_POD, _CREATE, _POST_CREATE, _REMOVE))
         return bytes(self._types.ConfigureResponse(events=events).SerializeToString())
 
-    def _synchronize(self, payload: bytes) -> bytes:
-        self._pages.append(page := self._types.SynchronizeRequest.FromString(payload))
-        if not page.more:
-            pages, self._pages = self._pages, []
+    def _synchronize(
+        self, pages: list[Any], sees_pids: bool, surveyed: Callable[[], object] | None, payload: bytes
+    ) -> bytes:
+        pages.append(last := self._types.SynchronizeRequest.FromString(payload))
+        if not last.more:
             containers: dict[str, list[Any]] = {}
             for container in (container for page in pages for container in page.containers):
                 containers.setdefault(container.pod_sandbox_id, []).append(container)
             pods = [(pod, containers.get(pod.id, [])) for page in pages for pod in page.pods]
             # A stopped pod is listed until it is removed, with no process.
             live = [(pod, own) for pod, own in pods if pod.pid or any(item.state != _STOPPED for item in own)]
-            self._pods.replace({pod.id: owners for pod, own in live if (owners := self._review(pod, own))})
+            wanted = {pod.id: owners for pod, own in live if (owners := self._review(pod, own))}
+            pids = {pod.id: [pod.pid, *(item.pid for item in own)] for pod, own in live if pod.pid and sees_pids}
+            self._pods.replace(wanted, pids, merge=surveyed is not None)
             self._books.sweep()
-            self.synchronized = True
-        return bytes(self._types.SynchronizeResponse(more=bool(self._pages)).SerializeToString())
+            pages.clear()
+            if surveyed:
+                surveyed()
+        return bytes(self._types.SynchronizeResponse(more=last.more).SerializeToString())
 
     def _review(self, pod: Any, containers: list[Any]) -> dict[str, set[str]]:
         """A live pod's owners with their containers. It reports those that started while we were away."""

@@ -4,11 +4,14 @@ import contextlib
 import os
 import re
 import socket
+import struct
 import threading
 from collections.abc import Iterable
+from functools import partial
 
 from cdiplug.errors import HostError, InputError
 from cdiplug.files import StrPath
+from cdiplug.host.host import Host
 from cdiplug.ledger.records import Ledger
 from cdiplug.logs import log
 from cdiplug.nri.handlers import Handlers
@@ -23,8 +26,8 @@ _RECONNECT_AFTER = 0.05  # Containers that start before we are back get no devic
 class Plugin:
     """Serves a runtime from a started Watcher's inventory, on a thread of its own, and reconnects when it restarts.
 
-    Only pods of ``allow_namespaces``, by default the config's, get devices. ``socket`` is a path, or the
-    descriptor that a runtime hands to a plugin that it launches; that one is served until it closes.
+    Only pods of ``allow_namespaces``, by default the config's, get devices. ``descriptor`` is the socket that a
+    runtime hands to a plugin that it launches; that one is served until it closes.
     """
 
     def __init__(
@@ -33,21 +36,20 @@ class Plugin:
         *,
         allow_namespaces: Iterable[str] | None = None,
         state_dir: StrPath | None = None,
-        socket: StrPath | int | None = None,
+        socket: StrPath | None = None,
+        descriptor: int | None = None,
         name: str = "cdiplug",
         index: str = "50",
     ) -> None:
         if isinstance(allow_namespaces, str) or not re.fullmatch("[0-9]{2}", index):
             raise InputError("allow_namespaces is a list, and index two digits", 'write ["default"] and "50"')
-        place = watcher.host._local_path(_USUAL_SOCKET) if socket is None else socket
-        if place is None:
+        path = watcher.host._local_path(_USUAL_SOCKET) if socket is None else os.fspath(socket)
+        if path is None and descriptor is None:
             raise InputError("a snapshot or sample has no NRI socket", "name one with --nri-socket")
         Ledger(watcher.host, watcher.config, state_dir)  # Refuses now what could never work.
-        self._place = place if isinstance(place, int) else os.fspath(place)
+        self._path, self._descriptor, self._name, self._index = path, descriptor, name, index
         namespaces = None if allow_namespaces is None else frozenset(allow_namespaces)
         self._handlers = Handlers(watcher, namespaces, state_dir, f"nri:{name}")
-        registration = messages.load("nri").RegisterPluginRequest(plugin_name=name, plugin_idx=index)
-        self._greeting = "nri.pkg.api.v1alpha1.Runtime", "RegisterPlugin", registration.SerializeToString()
         self._stopped = threading.Event()
         self._connection: _Socket | None = None
         self._thread = threading.Thread(target=self._run, name="cdiplug-nri", daemon=True)
@@ -61,6 +63,8 @@ class Plugin:
 
     def start(self) -> None:
         self._thread.start()
+        if self._descriptor is not None:
+            threading.Thread(target=self._survey, name="cdiplug-survey", daemon=True).start()
 
     def stop(self) -> None:
         """Claims stay, since their containers run on."""
@@ -75,7 +79,7 @@ class Plugin:
     @property
     def connected(self) -> bool:
         """Whether the runtime is asking us about its containers."""
-        return self._handlers.synchronized
+        return self._handlers.connected
 
     @property
     def alive(self) -> bool:
@@ -91,10 +95,10 @@ class Plugin:
                 said = str(error)
             except Exception as error:
                 said = f"a fault in cdiplug ended the NRI connection: {error!r}"
-            was_serving, self._handlers.synchronized = self._handlers.synchronized, False
+            was_serving, self._handlers.connected = self._handlers.connected, False
             if (was_serving or said != complaint) and not self._stopped.is_set():
                 log.warning("%s. Until it is back, containers start without devices", said)
-            if isinstance(self._place, int):
+            if self._descriptor is not None:
                 return
             # A runtime that is there and turns us away is not asked twenty times a second.
             complaint = said
@@ -102,14 +106,47 @@ class Plugin:
 
     def _serve(self) -> None:
         self._connection = None
-        with socket.socket(socket.AF_UNIX, fileno=self._place if isinstance(self._place, int) else None) as connection:
+        with self._connect() if self._descriptor is None else socket.socket(fileno=self._descriptor) as connection:
             connection.set_inheritable(False)
-            if isinstance(self._place, str):
-                try:
-                    connection.connect(self._place)
-                except OSError as error:
-                    remedy = "start the runtime with NRI switched on; deploy/containerd.toml shows how"
-                    raise HostError(f"cannot connect to {self._place}: {error.strerror or error}", remedy) from error
             self._connection = connection
             if not self._stopped.is_set():
-                ttrpc.serve(connection, self._greeting, self._handlers.for_a_new_connection())
+                handlers = self._handlers.for_the_plugin(sees_its_pids=_shares_our_pids(connection))
+                ttrpc.serve(connection, self._greeting(self._name), handlers)
+
+    def _survey(self) -> None:
+        """containerd 1.7 tells its pods to plugins that connect, but not to those that it launches."""
+        pause = 0.5
+        while not self._stopped.wait(pause) and not self._handlers.synchronized:
+            try:
+                with self._connect() as connection:
+                    hang_up = partial(connection.shutdown, socket.SHUT_RD)
+                    handlers = self._handlers.for_a_survey(sees_its_pids=_shares_our_pids(connection), done=hang_up)
+                    ttrpc.serve(connection, self._greeting(f"{self._name}-survey"), handlers)
+            except HostError as error:
+                log.warning("the claims of pods that ended while we were away cannot be released yet: %s", error)
+            pause = min(4 * pause, 600)
+
+    def _connect(self) -> _Socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(self._path or "")
+        except OSError as error:
+            connection.close()
+            remedy = "start the runtime with NRI switched on, or name its socket with --nri-socket"
+            raise HostError(f"cannot connect to {self._path}: {error.strerror or error}", remedy) from error
+        return connection
+
+    def _greeting(self, name: str) -> tuple[str, str, bytes]:
+        registration = messages.load("nri").RegisterPluginRequest(plugin_name=name, plugin_idx=self._index)
+        return "nri.pkg.api.v1alpha1.Runtime", "RegisterPlugin", registration.SerializeToString()
+
+
+def _shares_our_pids(connection: _Socket) -> bool:
+    """A peer that we can see at all, and that is as deep in pid namespaces as we are, is in ours."""
+    peer, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    try:
+        statuses = [Host().read(f"/proc/{pid}/status") or "" for pid in (peer, os.getpid())]
+    except HostError:
+        return False
+    theirs, ours = (len(text.partition("NSpid:")[2].partition("\n")[0].split()) for text in statuses)
+    return theirs == ours > 0

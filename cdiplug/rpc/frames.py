@@ -13,6 +13,9 @@ BODY_LIMIT = 4 << 20
 _OUTER = struct.Struct(">II")  # Connection and length.
 _HEADER = struct.Struct(">IIBB")  # Length, stream, type and flags.
 _FRAME_LIMIT = _HEADER.size + BODY_LIMIT
+# containerd reads a message's first frame into a buffer of this size. If it does not fit, as a GPU's mounts do not,
+# containerd drops the plugin and starts the container without devices.
+_SENT_FRAME = 4096
 
 
 class Message(NamedTuple):
@@ -25,7 +28,8 @@ class Message(NamedTuple):
         if len(self.body) > BODY_LIMIT:
             raise _violation(f"a message of {len(self.body)} bytes, over the limit of {BODY_LIMIT}")
         inner = _HEADER.pack(len(self.body), self.stream, self.type, 0) + self.body
-        return _OUTER.pack(self.connection, len(inner)) + inner
+        parts = (inner[start : start + _SENT_FRAME] for start in range(0, len(inner), _SENT_FRAME))
+        return b"".join(_OUTER.pack(self.connection, len(part)) + part for part in parts)
 
 
 class Decoder:

@@ -31,7 +31,11 @@ def test_specs_follow_the_host_the_config_and_their_own_loss(serve, on_disk, tmp
     tree = samples.mixed_host()
     tree.file("/etc/cdiplug/config.toml", "check_interval = 0.05")
     root = on_disk(tree)
-    process, spec, config = serve(f"--root={root}"), root / "etc/cdi/cdiplug-intel.com-gpu.json", root / "etc/cdiplug/config.toml"
+    process, spec, config = (
+        serve(f"--root={root}"),
+        root / "etc/cdi/cdiplug-intel.com-gpu.json",
+        root / "etc/cdiplug/config.toml",
+    )
     wait_for(spec.exists, "the spec")
     (root / "dev/dri/card6").unlink()
     wait_for(lambda: "card6" not in spec.read_text(), "the card to go")
@@ -67,7 +71,9 @@ def test_metrics_liveness_and_logs(serve, tree, tmp_path):
         with pytest.raises(Refusal):
             runtime.create(pod("late\nERROR forged", "nvidia.com/gpu:1", namespace="guests"))
         families = text_string_to_metric_families(get("/metrics")[1])
-        found = {(item.name, *sorted(item.labels.values())): item.value for family in families for item in family.samples}
+        found = {
+            (item.name, *sorted(item.labels.values())): item.value for family in families for item in family.samples
+        }
         assert (get("/healthz")[0], get("/")[0]) == (200, 404)
     card = ("0000:07:00.0", "nvidia.com/gpu=0")
     assert found.items() >= {
@@ -110,5 +116,7 @@ def test_the_units_pass_systemds_checks(name, tmp_path):
     analyze = [part / "usr/bin/systemd-analyze"]
     done = subprocess.run([*analyze, "verify", tmp_path / name], env=env, capture_output=True, text=True)
     assert (done.returncode, name in done.stderr) == (0, False), done.stderr
-    exposure = subprocess.run([*analyze, "security", "--offline=yes", "--threshold=45", tmp_path / name], env=env, capture_output=True)
+    exposure = subprocess.run(
+        [*analyze, "security", "--offline=yes", "--threshold=45", tmp_path / name], env=env, capture_output=True
+    )
     assert exposure.returncode == 0, exposure.stdout[-100:]

@@ -53,7 +53,9 @@ class Runtime:
     def call(self, method, request):
         payload = request if isinstance(request, bytes) else request.SerializeToString()
         body = envelopes.Request(service="nri.pkg.api.v1alpha1.Plugin", method=method, payload=payload)
-        self.connection.sendall(frames.Message(frames.PLUGIN, next(self._numbers), frames.REQUEST, body.SerializeToString()).encode())
+        self.connection.sendall(
+            frames.Message(frames.PLUGIN, next(self._numbers), frames.REQUEST, body.SerializeToString()).encode()
+        )
         response = envelopes.Response.FromString(self._receive().body)
         if response.status.code:
             raise Refusal(f"{response.status.code}: {response.status.message}")
@@ -65,7 +67,9 @@ class Runtime:
         reply = self.call("CreateContainer", pb.ContainerRequest(pod=pod, container=container))
         adjust = pb.CreateContainerResponse.FromString(reply).adjust
         self.event(POST_CREATE if succeeds else REMOVE, pod, container)
-        container.MergeFrom(pb.Container(state=RUNNING, annotations=adjust.annotations, linux={"devices": adjust.linux.devices}))
+        container.MergeFrom(
+            pb.Container(state=RUNNING, annotations=adjust.annotations, linux={"devices": adjust.linux.devices})
+        )
         return container, adjust
 
     def event(self, number, pod, container=None):

@@ -8,7 +8,9 @@ from cdiplug import HostError
 from cdiplug.rpc.frames import BODY_LIMIT, Decoder, Message
 
 MESSAGES = st.lists(
-    st.builds(Message, st.sampled_from([1, 2]), st.integers(0, 2**32 - 1), st.sampled_from([1, 2]), st.binary(max_size=40)),
+    st.builds(
+        Message, st.sampled_from([1, 2]), st.integers(0, 2**32 - 1), st.sampled_from([1, 2]), st.binary(max_size=40)
+    ),
     max_size=6,
 )
 
@@ -62,3 +64,12 @@ def test_the_largest_message_passes_and_a_larger_one_is_not_sent():
     assert decoded([largest.encode()]) == [largest]
     with pytest.raises(HostError):
         Message(1, 1, 1, bytes(BODY_LIMIT + 1)).encode()
+
+
+def test_no_frame_that_we_send_is_larger_than_containerds_buffer():
+    wire = Message(1, 1, 2, bytes(10_000)).encode()
+    assert [struct.unpack_from(">II", wire, at) for at in range(0, len(wire), 4104)] == [
+        (1, 4096),
+        (1, 4096),
+        (1, 1818),
+    ]

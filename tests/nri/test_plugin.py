@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sqlite3
+import subprocess
 import threading
 from types import SimpleNamespace
 from unittest import mock
@@ -22,13 +23,13 @@ DCU = "hygon.com/dcu"
 def start(tmp_path):
     with contextlib.ExitStack() as stack:
 
-        def start(tree=None, allow=("default",), **families):
+        def start(tree=None, allow=("default",), synchronize=True, **families):
             runtime = stack.enter_context(contextlib.closing(Runtime()))
             host = (tree or samples.mixed_host()).host()
             watcher = stack.enter_context(cdiplug.Watcher(host=host, config=cdiplug.Config(families=families)))
             allocator = cdiplug.Allocator(watcher.inventory(), tmp_path)
             stack.enter_context(nri.Plugin(watcher, allow_namespaces=allow, state_dir=tmp_path, socket=runtime.socket))
-            runtime.accept()
+            runtime.accept(() if synchronize else None)
 
             def settles_at(*expected):
                 def owners():
@@ -36,7 +37,7 @@ def start(tmp_path):
 
                 return wait_for(lambda: owners() == list(expected), owners, 5)
 
-            return SimpleNamespace(runtime=runtime, allocator=allocator, settles_at=settles_at, watcher=watcher)
+            return SimpleNamespace(runtime=runtime, allocator=allocator, settles_at=settles_at, state=tmp_path)
 
         yield start
 
@@ -60,7 +61,10 @@ def test_the_containers_mounts_filters_and_bytes_are_respected(start):
     mounts = [{"destination": b"/opt/hyhal/"}, {"destination": b"/etc", "options": ["ro"]}, {"destination": b"/run"}]
     _, adjust = start().runtime.create(pod("a", f"{DCU}=0, nvidia.com/gpu=0,"), env=env, mounts=mounts)
     variables, places = {pair.key: pair.value for pair in adjust.env}, {mount.destination for mount in adjust.mounts}
-    assert (variables[b"LD_LIBRARY_PATH"], variables[b"NVIDIA_VISIBLE_DEVICES"]) == (b"/caf\xe9:/opt/hyhal/lib", b"void")
+    assert (variables[b"LD_LIBRARY_PATH"], variables[b"NVIDIA_VISIBLE_DEVICES"]) == (
+        b"/caf\xe9:/opt/hyhal/lib",
+        b"void",
+    )
     assert b"HIP_VISIBLE_DEVICES" not in variables
     assert places & {b"/opt/hyhal", b"/etc/OpenCL/vendors/nvidia.icd", b"/run/nvidia-persistenced/socket"} == {
         b"/run/nvidia-persistenced/socket"
@@ -125,7 +129,10 @@ def test_a_failed_creation_releases_unless_another_container_uses_the_devices(st
 
 def test_a_fault_of_ours_fails_closed_and_leaks_nothing(start):
     it = start()
-    with mock.patch("cdiplug.nri.adjustment.build", side_effect=KeyError("x")), pytest.raises(Refusal, match="internal"):
+    with (
+        mock.patch("cdiplug.nri.adjustment.build", side_effect=KeyError("x")),
+        pytest.raises(Refusal, match="internal"),
+    ):
         it.runtime.create(pod("a", f"{DCU}:1"))
     assert it.settles_at()
     assert paths(it.runtime.create(pod("a", f"{DCU}:1"))[1])
@@ -172,7 +179,7 @@ def test_synchronize_repairs_only_once_it_has_every_page(start, caplog):
     with caplog.at_level(logging.ERROR):
         assert it.runtime.call("Synchronize", pb.SynchronizeRequest(pods=[pods[name] for name in "ade"])) == b""
         assert it.settles_at("by-hand", "a", "d")
-    assert caplog.messages[0] == "default/e/main started without the 'intel.com/gpu:1' that it asked for; restart it"
+    assert "default/e/main started without the 'intel.com/gpu:1' that it asked for; restart it" in caplog.messages
     assert paths(it.runtime.create(pods["d"])[1]) == [node.path.decode() for node in containers["d"].linux.devices]
 
 
@@ -184,3 +191,25 @@ def test_unknown_methods_and_garbage_leave_the_connection_usable(start):
     it.runtime.connection.sendall(b"\x00\x00\x00\x09" * 2)
     it.runtime.accept()
     assert paths(it.runtime.create(pod("a", f"{DCU}:1"))[1])
+
+
+@pytest.mark.parametrize("visible", [True, False])
+def test_an_older_pod_is_released_though_its_end_is_never_reported(start, visible):
+    with subprocess.Popen(["sleep", "600"]) as sandbox:
+        it, asking = start(), pod("a", f"{DCU}:1", pid=sandbox.pid)
+        container, _ = it.runtime.create(asking)
+        with mock.patch("cdiplug.nri.plugin._shares_our_pids", return_value=visible):
+            it.runtime.accept([asking], [container])
+        assert it.settles_at("a")
+        sandbox.kill()
+    if not visible:
+        it.runtime.event(REMOVE, asking, container)
+    assert it.settles_at()
+
+
+def test_a_runtime_that_never_tells_its_pods_still_gets_releases_and_loses_no_older_claim(start):
+    it, asking = start(synchronize=False), pod("a", f"{DCU}:1")
+    cdiplug.Allocator(it.allocator.inventory, it.state, agent="nri:cdiplug").claim("older", f"{DCU}:1")
+    it.runtime.create(asking)
+    it.runtime.event(STOP_POD, asking)
+    assert it.settles_at("older")

@@ -70,6 +70,7 @@ class Node:
         self.containerd.start()
 
     def _install(self, containerd):
+        self._options.insert(0, f"--nri-socket={containerd.nri_socket}")
         if self.launched:
             containerd.plugins.mkdir()
             script = containerd.plugins / "50-cdiplug"
@@ -82,7 +83,12 @@ class Node:
             (self.root / "etc/cdiplug/config.toml").write_text(self._settings)
 
     def _start_plugin(self):
-        command = [_PROGRAMS / "cdiplug", "serve", "--nri", f"--nri-socket={self.containerd.nri_socket}", *self._options]
+        command = [
+            _PROGRAMS / "cdiplug",
+            "serve",
+            "--nri",
+            *self._options,
+        ]
         self.containerd.sandbox.start("plugin", *command)
 
     def pod(self, requests, **options):
@@ -90,7 +96,10 @@ class Node:
 
     def held(self):
         """The names of each pod's devices, by the start of its id."""
-        return {claim.owner.partition("@")[2]: [device.name for device in claim.devices] for claim in self.allocator.claims()}
+        return {
+            claim.owner.partition("@")[2]: [device.name for device in claim.devices]
+            for claim in self.allocator.claims()
+        }
 
     def settles_at(self, expected):
-        return wait_for(lambda: self.held() == {pod[:13]: names for pod, names in expected.items()}, self.held)
+        return wait_for(lambda: self.held() == {pod[:13]: names for pod, names in expected.items()}, self.held, 10)

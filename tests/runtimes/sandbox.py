@@ -25,10 +25,12 @@ class Sandbox:
         # Short, because the paths of Unix sockets are.
         self.folder = Path(tempfile.mkdtemp(prefix="cdiplug-", dir="/tmp"))
         self.env = {"PATH": ":".join((*map(str, folders), "/usr/sbin:/usr/bin:/sbin:/bin")), "HOME": str(self.folder)}
-        # The shell is the namespace's first process, and reaps the orphans in it.
-        setup = "mount -t tmpfs tmpfs /run && echo ready && while :; do sleep 1000; done"
+        # The shell is the namespace's first process, and reaps the orphans in it. It ends with our end of its stdin.
+        setup = "mount -t tmpfs tmpfs /run && echo ready && cat; exit"
         unshare = [needs.program("unshare"), "--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        self._holder = subprocess.Popen([*unshare, "sh", "-c", setup], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        self._holder = subprocess.Popen(
+            [*unshare, "sh", "-c", setup], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
         self._daemons = []
         if (said := self._holder.stdout.readline()) != b"ready\n":
             self.close()
@@ -65,6 +67,7 @@ class Sandbox:
         self._holder.kill()
         for process in (self._holder, *self._daemons):
             process.wait(30)
+        self._holder.stdin.close()
         self._holder.stdout.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -58,7 +58,10 @@ def test_a_pod_gets_its_card_and_not_its_neighbours(node, kind):
     neighbour, own, control = FAMILIES[kind]
     first, second = sleeper(node, f"{kind}=0"), node.pod(f"{kind}:1")
     numbers = [node.allocator.inventory.host.node(f"/dev/{name}") for name in neighbour]
-    arrived = {**dict.fromkeys(opening(*own, *control), "allowed"), **{f"load:{name}": "loaded" for name in DRIVERS[kind][0]}}
+    arrived = {
+        **dict.fromkeys(opening(*own, *control), "allowed"),
+        **{f"load:{name}": "loaded" for name in DRIVERS[kind][0]},
+    }
     denied = {f"mknod:{found.major}:{found.minor}": "denied" for found in numbers}
     assert check(node, second, arrived | denied) == arrived | denied
     assert check(node, second, arrived, user=1000, read_only=True) == arrived  # Its restart.
