@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from cdiplug.recording import write_snapshot as write_snapshot
     from cdiplug.specs import SpecReport as SpecReport
     from cdiplug.specs import write_specs as write_specs
+    from cdiplug.status.leftovers import prune as prune
+    from cdiplug.status.report import Status as Status
+    from cdiplug.status.report import read_status as read_status
     from cdiplug.watcher import Watcher as Watcher
 
 __version__ = "0.1.0"
@@ -54,6 +57,8 @@ _HOMES = {
         "inventory": "Inventory discover",
         "recording": "write_snapshot",
         "specs": "SpecReport write_specs",
+        "status.leftovers": "prune",
+        "status.report": "Status read_status",
         "watcher": "Watcher",
     }.items()
     for name in names.split()

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
+from cdiplug.cdi.names import is_kind
 from cdiplug.errors import HostError, InputError, suggest
 from cdiplug.families.manager import Manager
 from cdiplug.families.paths import AbsolutePath
@@ -25,6 +26,7 @@ class Policy(NamedTuple):
     enabled: bool = True
     exclude: tuple[str | int, ...] = ()
     replicas: int = 1
+    resource_name: str | None = None
     temperature_warning: float = 90
     temperature_limit: float = 100
 
@@ -43,11 +45,17 @@ class Config:
     allow_namespaces: tuple[str, ...] = ()
     check_interval: float = 5.0
     health_interval: float = 30.0
+    device_plugin_edits: Literal["expanded", "cdi"] = "expanded"
+    kubelet_grace: float = 60.0
+    ignored_processes: tuple[str, ...] = (
+        *("nvidia-persistenced", "nv-fabricmanager", "nv-hostengine", "dcgm-exporter", "nvidia-device-plugin"),
+        *("nvidia-smi", "hy-smi", "xpu-smi", "xpu_smi", "cdiplug", "cdiplug-nri", "systemd", "systemd-logind"),
+    )
     families: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
     origin: str = attrs.field(default="config", eq=False)  # Starts each error about a setting.
 
     def __attrs_post_init__(self) -> None:
-        for key in ("tool_timeout", "check_interval", "health_interval"):
+        for key in ("tool_timeout", "check_interval", "health_interval", "kubelet_grace"):
             if not 0 < getattr(self, key) <= 86400:
                 remedy = "give a positive number of seconds, up to a day"
                 raise InputError(f"{self.origin}: {key} cannot be {getattr(self, key)}", remedy)
@@ -88,6 +96,10 @@ def managers(config: Config, registry: Registry) -> dict[str, tuple[Manager | Ex
                 if key in table
             }
         )
+        if policy.resource_name is not None and not is_kind(policy.resource_name):
+            raise InputError(
+                f"{place}resource_name cannot be {policy.resource_name!r}", "write it like example.com/gpu"
+            )
         if not 1 <= policy.replicas <= 1000:
             raise InputError(f"{place}replicas cannot be {policy.replicas}", "give 1 to 1000")
         try:

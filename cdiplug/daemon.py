@@ -21,6 +21,7 @@ class Options(NamedTuple):
     output_dir: str | None
     state_dir: str | None
     nri: dict[str, Any] | None  # The plugin's arguments.
+    device_plugin: dict[str, Any] | None
     metrics: str | None
 
 
@@ -30,7 +31,7 @@ def serve(host: Host, options: Options) -> None:
     watcher = Watcher(news.put, host=host, config=options.load_config(None))
     launched = options.nri is not None and "descriptor" in options.nri
     specs = _Specs(options.output_dir)
-    if host._root is None and options.output_dir is None and options.nri is None:
+    if host._root is None and options.output_dir is None and options.nri is None and options.device_plugin is None:
         output_folder(host, watcher.config, None)  # Refuses: there would be nothing to do.
     runtimes_text: str | None = None
 
@@ -44,13 +45,22 @@ def serve(host: Host, options: Options) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             stack.callback(signal.signal, number, signal.signal(number, lambda number, _: news.put(number)))
         stack.callback(watcher.stop)
-        plugin = None
+        plugin, routes = None, list[Any]()
         if options.nri is not None:
             from cdiplug.nri import Plugin
 
             plugin = Plugin(watcher, state_dir=options.state_dir, **options.nri)
             if launched:
                 plugin._handlers.configure = configure
+            routes.append(plugin)
+        if options.device_plugin is not None:
+            from cdiplug.device_plugin import DevicePlugin
+
+            routes.append(DevicePlugin(watcher, state_dir=options.state_dir, **options.device_plugin))
+
+        def routes_alive() -> bool:
+            return all(route.alive for route in routes)
+
         if options.metrics is not None:
             from cdiplug import metrics
 
@@ -58,15 +68,13 @@ def serve(host: Host, options: Options) -> None:
             if plugin:
                 collector.follow(plugin)
             stack.enter_context(
-                metrics.serving(
-                    options.metrics, collector.registry, lambda: watcher.alive and (not plugin or plugin.alive)
-                )
+                metrics.serving(options.metrics, collector.registry, lambda: watcher.alive and routes_alive())
             )
         if not launched:
             watcher.start()
-        if plugin:
-            stack.enter_context(plugin)
-        while not plugin or plugin.alive:
+        for route in routes:
+            stack.enter_context(route)
+        while routes_alive():
             try:
                 item = news.get(timeout=min(watcher.config.check_interval, 1))
             except queue.Empty:

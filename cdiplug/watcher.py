@@ -5,13 +5,16 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
 from cdiplug.config import Config, managers
+from cdiplug.errors import HostError
 from cdiplug.families.registry import Registry
 from cdiplug.health import Health
+from cdiplug.holders.holder import Holder
+from cdiplug.holders.survey import Survey
 from cdiplug.host.host import Host
 from cdiplug.host.tracer import Tracer
 from cdiplug.host.uevents import Uevents
@@ -42,6 +45,8 @@ class Watcher:
         self._on_change = on_change
         self._state: tuple[Inventory | None, Mapping[str, Health]] = None, {}
         self._tracer: Tracer | None = None
+        self._survey: Survey | None = None
+        self._surveys = False  # Set by a route that chooses devices, and cannot wait for one.
         self._known, self._stopped, self._asked = threading.Event(), threading.Event(), threading.Event()
         self._publishing = threading.Lock()
         self._threads: list[threading.Thread] = []
@@ -98,6 +103,9 @@ class Watcher:
         longest_round = self.config.check_interval + 10 * self.config.tool_timeout + 30
         return all(map(threading.Thread.is_alive, self._threads)) and time.monotonic() < self._beat + longest_round
 
+    def _outsiders(self) -> Mapping[str, Sequence[Holder]]:
+        return self._survey.current() if self._survey else {}
+
     def _look_now(self) -> None:
         """Bring the cheap check forward."""
         with contextlib.suppress(OSError):
@@ -130,6 +138,7 @@ class Watcher:
         if old and old.config == new.config and not (host_changed or (self._tracer and self._tracer.changed())):
             new = _with_last_good(new, old)
         self._tracer = tracer
+        self._resurvey(new)
         self._publish(new, readings)
         if self._on_change and not self._stopped.is_set() and (old is None or _content(old) != _content(new)):
             try:
@@ -142,9 +151,14 @@ class Watcher:
         while not self._stopped.wait(self.config.health_interval):
             if inventory := self._state[0]:
                 try:
+                    self._resurvey(inventory)
                     self._publish(None, inventory.health())
                 except Exception:
                     log.exception("reading health failed, and will be tried again")
+
+    def _resurvey(self, inventory: Inventory) -> None:
+        with contextlib.suppress(HostError):
+            self._survey = Survey(inventory) if self._surveys else None
 
     def _publish(self, inventory: Inventory | None, readings: Mapping[str, Health]) -> None:
         with self._publishing:

@@ -18,11 +18,13 @@ from cdiplug.device import Device
 from cdiplug.errors import InputError, RefusedError
 from cdiplug.files import StrPath, replace_file
 from cdiplug.health import Health
+from cdiplug.holders.holder import Holder
+from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger import process
 from cdiplug.ledger.records import Book, Ledger, Record
 
-_HEALTH_MAX_AGE = 5.0
+_MAX_AGE = 5.0  # Of health, and of the list of pods, processes and VMs that hold devices.
 _NAME_LIMIT = 512
 
 
@@ -62,6 +64,8 @@ class Allocator:
         self._health = health
         self._readings: dict[str, tuple[float, Mapping[str, Health]]] = {}  # By kind, with when they go stale.
         self._reading = threading.Lock()
+        self._survey: tuple[float, Survey] | None = None
+        self._outsiders: Callable[[], Mapping[str, Sequence[Holder]]] = self._surveyed
 
     def claim(
         self, owner: str, *requests: str, model: str | None = None, ttl: float | None = None, pid: int | None = None
@@ -80,12 +84,13 @@ class Allocator:
         tie = None if pid is None else process.identify(pid, inventory.host)
         text = ",".join(sorted(map(str, wanted))) + ("" if model is None else f" model={model!a}")
         health = self._current_health({item.kind for item in wanted})  # Before the lock: a tool can be slow.
+        outsiders = self._outsiders()
         with self._ledger.open(write=True) as book:
             book.remove_ended()
             holdings = _follow_cards(book, inventory)
             record = book.records.get(owner)
             if record is None:
-                devices = choice.choose(inventory, wanted, model, holdings, health)
+                devices = choice.choose(inventory, wanted, model, holdings, health, outsiders)
                 holds = tuple(holdings.new_hold(owner, device) for device in devices)
                 record = Record(owner, self._agent, text, time.time(), holds=holds)
             claim = whole(_claim(record, holdings, inventory))
@@ -172,8 +177,15 @@ class Allocator:
     def _claim_in_use(self, owner: str, devices: Sequence[Device]) -> Claim:
         """Record what a job already has, whatever its health."""
         blind = copy.copy(self)
-        blind._health = dict
+        blind._health = blind._outsiders = dict
         return blind.claim(owner, *(device.name for device in devices))
+
+    def _surveyed(self) -> Mapping[str, Sequence[Holder]]:
+        with self._reading:
+            if self._survey is None or self._survey[0] <= time.monotonic():
+                survey = Survey(self.inventory)
+                self._survey = time.monotonic() + _MAX_AGE, survey
+            return self._survey[1].current()
 
     def _current_health(self, kinds: Collection[str]) -> Mapping[str, Health]:
         if self._health is not None:
@@ -181,7 +193,7 @@ class Allocator:
         with self._reading:
             if stale := [kind for kind in kinds if self._readings.get(kind, (-math.inf,))[0] <= time.monotonic()]:
                 readings = self.inventory.health(stale)
-                self._readings |= dict.fromkeys(stale, (time.monotonic() + _HEALTH_MAX_AGE, readings))
+                self._readings |= dict.fromkeys(stale, (time.monotonic() + _MAX_AGE, readings))
             devices = (device for device in self.inventory.devices if device.kind in kinds)
             return {device.id: found for device in devices if (found := self._readings[device.kind][1].get(device.id))}
 

@@ -9,10 +9,11 @@ from cdiplug.allocation.holdings import Holdings
 from cdiplug.device import Device
 from cdiplug.errors import RefusedError
 from cdiplug.health import Health
+from cdiplug.holders.holder import Holder
 from cdiplug.inventory import Inventory
 from cdiplug.request import Request
 
-_REMEDY = "ask for less, or release a claim; `cdiplug claims` and `cdiplug health` show the details"
+_REMEDY = "ask for less, or release a claim; `cdiplug status` and `cdiplug health` show the details"
 
 
 def choose(
@@ -21,18 +22,24 @@ def choose(
     model: str | None,
     holdings: Holdings,
     health: Mapping[str, Health],
+    outsiders: Mapping[str, Sequence[Holder]],
 ) -> list[Device]:
+    """``outsiders`` count where the ledger has nothing: a pod as a claim does, a process or VM only against a count."""
+    outsiders = {device.id: outsiders.get(device.id, ()) for device in inventory.devices if not holdings.on(device)}
     chosen: dict[str, Device] = {}
     for wanted in (wanted for wanted in requests if wanted.name is not None):
         replicas = inventory._usable(wanted.kind).policy.replicas
         for device in inventory._named(wanted):
-            if reason := _obstacle(device, model, holdings.blockers(device, replicas), health):
+            pods = [f"pod {holder.owner}" for holder in outsiders.get(device.id, ()) if holder.source == "kubelet"]
+            if reason := _obstacle(device, model, holdings.blockers(device, replicas) or pods, health):
                 which = "it" if wanted.name != "all" else device.name
                 raise RefusedError(f"asked for {wanted.words}; {which} {reason}", _REMEDY)
             chosen[device.id] = device
     for kind, number in counts(requests).items():
         named = [device for device in chosen.values() if device.kind == kind]
-        chosen |= {device.id: device for device in _any(inventory, kind, number, model, named, holdings, health)}
+        chosen |= {
+            device.id: device for device in _any(inventory, kind, number, model, named, holdings, health, outsiders)
+        }
     return list(chosen.values())
 
 
@@ -81,13 +88,15 @@ def _any(
     named: Sequence[Device],
     holdings: Holdings,
     health: Mapping[str, Health],
+    outsiders: Mapping[str, Sequence[Holder]],
 ) -> list[Device]:
     family, named_ids = inventory._usable(kind), {device.id for device in named}
     present = of_model(family.probe.devices, model)
     others = [device for device in present if device.id not in named_ids]
     owners = {device.id: holdings.blockers(device, family.policy.replicas) for device in others}
     unclaimed = [device for device in others if not owners[device.id]]
-    free = [device for device in unclaimed if _state(device, health) != "unhealthy"]
+    idle = [device for device in unclaimed if not outsiders.get(device.id)]
+    free = [device for device in idle if _state(device, health) != "unhealthy"]
     if len(free) >= number:
 
         def rank(device: Device) -> tuple[int, ...]:
@@ -96,11 +105,13 @@ def _any(
         return topology.best(free, number, rank, named)
     lost = sum(set(_words(model)) <= set(_words(card.model)) for card in family.probe.failed)
     claimants = {owner for found in owners.values() for owner in found}
+    users = {f"{holder.source} {holder.owner}" for device in unclaimed for holder in outsiders.get(device.id, ())}
     tally = [
         f"{len(present) + lost} present",
         *([f"{len(present) - len(others)} asked for by name"] if named else []),
         f"{len(others) - len(unclaimed)} claimed" + (f" ({_listed(claimants)})" if claimants else ""),
-        f"{len(unclaimed) - len(free) + lost} unhealthy",
+        *([f"{len(unclaimed) - len(idle)} in use ({_listed(users)})"] if users else []),
+        f"{len(idle) - len(free) + lost} unhealthy",
         f"{len(free)} free",
     ]
     remedy = _REMEDY

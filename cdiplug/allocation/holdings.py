@@ -37,6 +37,15 @@ class Holdings:
         """Holds on its parent or on its parts, from before the card was split or joined."""
         return [*self._on.get(device.parent or "", ()), *self._on_parts.get(device.id, ())]
 
+    def owners_of(self, card_id: str, device: Device | None) -> list[str]:
+        """All who hold an accelerator, also one that is no device now, such as a card that has gone to vfio-pci."""
+        holds = (
+            (*self.on(device), *self.overlapping(device))
+            if device
+            else (*self._on.get(card_id, ()), *self._on_parts.get(card_id, ()))
+        )
+        return sorted({hold.owner for hold in holds})
+
     def blockers(self, device: Device, replicas: int) -> list[str]:
         """The owners that keep one more from having the device."""
         full = self.on(device) if len(self.on(device)) >= replicas else []

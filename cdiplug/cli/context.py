@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 
 def host(arguments: argparse.Namespace) -> Host:
     if arguments.snapshot is not None:
-        return Host.from_snapshot(arguments.snapshot, runtime_root=arguments.runtime_root)
-    if arguments.sample is not None:
-        return Host.sample(arguments.sample, runtime_root=arguments.runtime_root)
-    root = "/" if arguments.root is None else arguments.root
-    return Host(root, runtime_root=arguments.runtime_root, levelzero_socket=arguments.levelzero_socket)
+        machine = Host.from_snapshot(arguments.snapshot, runtime_root=arguments.runtime_root)
+    elif arguments.sample is not None:
+        machine = Host.sample(arguments.sample, runtime_root=arguments.runtime_root)
+    else:
+        machine = Host("/" if arguments.root is None else arguments.root, runtime_root=arguments.runtime_root)
+    return machine.with_sockets(
+        kubelet=arguments.kubelet_socket, cri=arguments.cri_socket, levelzero=arguments.levelzero_socket
+    )
 
 
 def config(arguments: argparse.Namespace, machine: Host, runtimes_text: str | None = None) -> Config:

@@ -59,10 +59,21 @@ _COMMANDS = {
     "claims": _Command("claiming", "show who has claimed what", "\n  cdiplug claims --json"),
     "serve": _Command(
         "serving",
-        "keep the specs fresh, and serve the container runtime",
+        "keep the specs fresh, and serve the container runtime and kubelet",
         """
   cdiplug serve                                    specs follow hotplug and driver upgrades
-  cdiplug serve --nri --allow-namespace training --metrics 127.0.0.1:9400""",
+  cdiplug serve --nri --allow-namespace training --metrics 127.0.0.1:9400
+  cdiplug serve --device-plugin --root /host       as a DaemonSet""",
+    ),
+    "status": _Command(
+        "accounting",
+        "show who holds every accelerator, and what is free; exit 1 on a finding",
+        "\n  sudo cdiplug status\n  cdiplug status --root /host --json",
+    ),
+    "prune": _Command(
+        "accounting",
+        "list dangling claims and orphaned specs; remove them with --yes",
+        "\n  cdiplug prune\n  sudo cdiplug prune --yes",
     ),
     "health": _Command(
         "checking",
@@ -135,6 +146,13 @@ def _shared_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--driver-root", metavar="DIR", help="the host's directory that a driver is installed below")
     group.add_argument("--config", metavar="FILE", help="TOML settings (default: /etc/cdiplug/config.toml)")
     group.add_argument("--state-dir", metavar="DIR", help="the claims database's place (default: /var/lib/cdiplug)")
-    group.add_argument("--levelzero-socket", metavar="PATH", help="Intel's sidecar (default: its usual path, if there)")
+    for name, what in (
+        ("kubelet", "kubelet's pod resources"),
+        ("cri", "the runtime"),
+        ("levelzero", "Intel's sidecar"),
+    ):
+        group.add_argument(
+            f"--{name}-socket", metavar="PATH", help=f"of {what} (default: the usual path, if it exists)"
+        )
     group.add_argument("--json", action="store_true", help="print JSON instead of a table")
     group.add_argument("-v", "--verbose", action="store_true", help="say more on stderr")

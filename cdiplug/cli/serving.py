@@ -21,6 +21,8 @@ def serve_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-namespace", metavar="NS", action="append", help="a namespace whose pods may have devices; repeatable"
     )
+    parser.add_argument("--device-plugin", action="store_true", help="advertise the devices to kubelet")
+    parser.add_argument("--device-plugin-dir", metavar="DIR", help="(default: /var/lib/kubelet/device-plugins)")
     parser.add_argument("--metrics", metavar="ADDR", help="serve /metrics and /healthz at HOST:PORT")
     parser.add_argument("--log-file", metavar="FILE", help="log there (default: stderr, or syslog under a runtime)")
 
@@ -44,6 +46,7 @@ def serve_run(arguments: argparse.Namespace) -> int:
             output_dir=arguments.output_dir,
             state_dir=arguments.state_dir,
             nri=nri if arguments.nri else None,
+            device_plugin={"directory": _plugin_dir(arguments)} if arguments.device_plugin else None,
             metrics=arguments.metrics,
         )
         daemon.serve(host, options)
@@ -55,6 +58,13 @@ def serve_run(arguments: argparse.Namespace) -> int:
         log.removeHandler(handler)
         handler.close()
     return output.DONE
+
+
+def _plugin_dir(arguments: argparse.Namespace) -> str | None:
+    """A kubelet with another root directory has both there."""
+    folder = os.path.dirname(arguments.kubelet_socket or "")
+    beside = os.path.join(os.path.dirname(folder), "device-plugins") if folder.endswith("pod-resources") else None
+    return str(arguments.device_plugin_dir) if arguments.device_plugin_dir else beside
 
 
 class _OneLine(logging.Formatter):

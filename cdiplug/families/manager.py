@@ -38,7 +38,8 @@ class Manager(Protocol):
     """A family. Its constructor's arguments are its settings in the config.
 
     It may also have these, as docs/library.md describes:
-    ``filters: frozenset[str]``, ``visibility(selected, exposed, env)`` and ``health(host, devices)``.
+    ``filters: frozenset[str]``, ``visibility(selected, exposed, env)``, ``health(host, devices)``
+    and ``recognizes(vendor, device, pci_class)``.
     """
 
     @property

@@ -15,7 +15,11 @@ from cdiplug.host.source import FOLDER, SEARCH_PATH, Entry, Output, Source
 _T = TypeVar("_T")
 
 _SAMPLES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "samples")
-_LEVELZERO = "/var/lib/levelzero/server.sock"
+_SOCKETS = {
+    "levelzero": ("/var/lib/levelzero/server.sock",),
+    "kubelet": ("/var/lib/kubelet/pod-resources/kubelet.sock",),
+    "cri": ("/run/k3s/containerd/containerd.sock", "/run/crio/crio.sock", "/run/containerd/containerd.sock"),
+}
 _MAX_LINKS = 40  # The kernel's own limit.
 _RAW_MEMORY = {(1, 1), (1, 2), (1, 4)}  # /dev/mem, /dev/kmem and /dev/port
 _SYSTEM_FOLDERS = {
@@ -35,9 +39,7 @@ class Host:
     What is absent is None or empty; what is there but cannot be read raises HostError.
     """
 
-    def __init__(
-        self, root: StrPath = "/", *, runtime_root: StrPath = "/", levelzero_socket: StrPath | None = None
-    ) -> None:
+    def __init__(self, root: StrPath = "/", *, runtime_root: StrPath = "/") -> None:
         if not os.path.isdir(root):
             raise InputError(f"the root {root} is not a directory", "name the directory where the host is mounted")
         if not os.path.isabs(runtime_root):
@@ -45,7 +47,7 @@ class Host:
         self._root: str | None = os.path.realpath(root).rstrip("/")
         self._source: Source = LiveSource(self._root)
         self._runtime_root = os.path.normpath(runtime_root).rstrip("/")
-        self._levelzero_socket = None if levelzero_socket is None else os.path.abspath(levelzero_socket)
+        self._sockets: dict[str, str] = {}
         self._prefix = ""  # Where this view starts, for a driver installed below a directory.
         self._driver_root = "/"
         self._timeout = 20.0
@@ -67,6 +69,13 @@ class Host:
         if name not in names:
             raise InputError(f"there is no sample named {name}", suggest(name, names))
         return Host.from_snapshot(os.path.join(_SAMPLES, f"{name}.json"), runtime_root=runtime_root)
+
+    def with_sockets(
+        self, *, kubelet: StrPath | None = None, cri: StrPath | None = None, levelzero: StrPath | None = None
+    ) -> "Host":
+        """This host with sockets at other than their usual paths. These paths are literal, not below the root."""
+        given = {"kubelet": kubelet, "cri": cri, "levelzero": levelzero}
+        return self._view(_sockets=self._sockets | {name: os.path.abspath(at) for name, at in given.items() if at})
 
     @property
     def machine(self) -> str:
@@ -212,10 +221,17 @@ class Host:
         return [str(line) for line in lines] if isinstance(lines, list) else []
 
     def _levelzero(self, query: str) -> Any:
-        socket = self._levelzero_socket
-        if socket is None and self.stat(_LEVELZERO):
-            socket = self._local_path(_LEVELZERO)
-        return self._source.levelzero(socket, query)
+        return self._source.levelzero(self._socket("levelzero"), query)
+
+    def _socket(self, name: str) -> str | None:
+        """Where this process can reach a service: at the path given, else at a usual one that exists."""
+        for path in () if name in self._sockets else _SOCKETS[name]:
+            try:
+                if self.stat(path):
+                    return self._local_path(path)
+            except HostError:
+                return None if self._root is None else self._root + path  # Hidden, as the call will say.
+        return self._sockets.get(name)
 
     def _local_path(self, path: str) -> str | None:
         """Where this process would write a path of the host. None for a replay, which has no place to write."""

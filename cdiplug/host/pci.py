@@ -32,6 +32,10 @@ class Function(NamedTuple):
     virtual: bool  # An SR-IOV virtual function.
 
     @property
+    def ids(self) -> tuple[str, str, str]:
+        return self.vendor, self.device, self.pci_class
+
+    @property
     def passed_through(self) -> bool:
         """Set aside for a virtual machine, by vfio-pci or a vendor's variant of it."""
         return self.driver is not None and ("vfio" in self.driver or self.driver in ("pci-stub", "pciback"))

@@ -50,7 +50,7 @@ class Handlers:
         self.connected = False
         self._watcher, self._namespaces, self._state_dir, self._agent = watcher, namespaces, state_dir, agent
         self._types = messages.load("nri")
-        self._pods = Pods()
+        self._pods, watcher._surveys = Pods(), True
         self._books = Bookkeeper(self._allocator, self._pods)
 
     def close(self) -> None:
@@ -78,7 +78,11 @@ class Handlers:
     def _allocator(self) -> Allocator | None:
         if (inventory := self._watcher.inventory(0)) is None:
             return None
-        return Allocator(inventory, self._state_dir, agent=self._agent, health=self._watcher.health, lock_timeout=0.4)
+        allocator = Allocator(
+            inventory, self._state_dir, agent=self._agent, health=self._watcher.health, lock_timeout=0.4
+        )
+        allocator._outsiders = self._watcher._outsiders
+        return allocator
 
     def _configure(self, payload: bytes) -> bytes:
         request = self._types.ConfigureRequest.FromString(payload)

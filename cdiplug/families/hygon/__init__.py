@@ -21,9 +21,12 @@ class Hygon:
     kind = "hygon.com/dcu"
     filters = frozenset({"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"})
 
+    def recognizes(self, vendor: str, device: str, pci_class: str) -> bool:
+        return vendor == "1d94" and pci_class in _CLASSES
+
     def probe(self, host: Host) -> Probe:
         findings = Findings(self.kind)
-        dcus = [card for card in pci.scan(host, "1d94") if card.pci_class in _CLASSES or _is_driver(card.driver or "")]
+        dcus = [card for card in pci.scan(host, "1d94") if self.recognizes(*card.ids) or _is_driver(card.driver or "")]
         bound = findings.bound(dcus, _is_driver, "hycu")
         if not bound:
             return findings.probe()

@@ -29,9 +29,12 @@ class Intel:
 
     by_path: drm.ByPath = "directory"
 
+    def recognizes(self, vendor: str, device: str, pci_class: str) -> bool:
+        return vendor == "8086" and pci_class.startswith("03")
+
     def probe(self, host: Host) -> Probe:
         findings, devices, common = Findings(self.kind), [], []
-        gpus = [function for function in pci.scan(host, "8086") if function.pci_class.startswith("03")]
+        gpus = [function for function in pci.scan(host, "8086") if self.recognizes(*function.ids)]
         if not gpus:
             return self._under_wsl(host, findings)
         # A card that is split into virtual functions has given its resources to them.

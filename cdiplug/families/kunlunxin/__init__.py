@@ -13,15 +13,21 @@ from cdiplug.host.host import Host
 if TYPE_CHECKING:
     from cdiplug.health import Health
 
+_VENDORS = ("1d22", "2057")
+
 
 class Kunlunxin(Settings):
     kind = "kunlunxin.com/xpu"
     filters = frozenset({"XPU_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"})  # The native runtime's; the CUDA-like one's.
 
+    def recognizes(self, vendor: str, device: str, pci_class: str) -> bool:
+        # The class varies by board, and 1d22 also makes a storage device.
+        return vendor in _VENDORS and device.startswith("36")
+
     def probe(self, host: Host) -> Probe:
         findings = Findings(self.kind)
-        # The class varies by board, and 1d22 also makes a storage device. XRE 5's driver name is not known.
-        xpus = [card for card in pci.scan(host, "1d22", "2057") if card.device[:2] == "36" or card.driver == "kunlun"]
+        # XRE 5's driver name is not known, so any driver will do.
+        xpus = [card for card in pci.scan(host, *_VENDORS) if self.recognizes(*card.ids) or card.driver == "kunlun"]
         functions = {card.address: card for card in findings.bound(xpus, bool, "kunlun")}
         if not functions and (xpus or not host.stat("/dev/xpuctrl")):
             return findings.probe()

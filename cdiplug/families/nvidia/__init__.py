@@ -24,6 +24,10 @@ class Nvidia(Settings):
     kind = "nvidia.com/gpu"
     filters = frozenset({"CUDA_VISIBLE_DEVICES"})
 
+    def recognizes(self, vendor: str, device: str, pci_class: str) -> bool:
+        # The same vendor id is on the cards' audio functions and on NVSwitches.
+        return vendor == "10de" and pci_class in ("0300", "0302")
+
     def probe(self, host: Host) -> Probe:
         findings = Findings(self.kind)
         if host.node("/dev/dxg"):
@@ -32,8 +36,7 @@ class Nvidia(Settings):
             if stores := wsl.stores(host):
                 devices, common = wsl.probe(host, self, stores, findings)
                 return findings.probe(devices, [_SELECTOR, *common, self._hooks(host, None, host.machine, findings)])
-        # The same vendor id is on the cards' audio functions and on NVSwitches.
-        functions = [function for function in pci.scan(host, "10de") if function.pci_class in ("0300", "0302")]
+        functions = [function for function in pci.scan(host, "10de") if self.recognizes(*function.ids)]
         bound = findings.bound(functions, "nvidia".__eq__, "nvidia")
         if functions and not bound:
             return findings.probe()

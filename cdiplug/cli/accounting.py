@@ -1,0 +1,55 @@
+"""The commands status and prune."""
+
+import argparse
+
+import attrs
+
+from cdiplug.cli import context, output
+from cdiplug.status.leftovers import prune
+from cdiplug.status.report import Row, read_status
+
+
+def status_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output-dir", metavar="DIR", help="where the specs are (default: /etc/cdi)")
+
+
+def status_run(arguments: argparse.Namespace) -> int:
+    inventory = context.inventory(arguments)
+    status = read_status(inventory, arguments.state_dir, output_dir=arguments.output_dir, fresh=False)
+    output.problems(status.problems)
+    if arguments.json:
+        output.document(**attrs.asdict(status))
+    elif status.devices:
+        output.table(("KIND", "MODEL", "TOTAL", "FREE", "IN USE", "UNAVAILABLE"), map(attrs.astuple, status.totals))
+        print()
+        output.table(("DEVICE", "PCI", "DRIVER", "RESOURCE", "STATE", "HOLDERS OR REASON"), map(_row, status.devices))
+    else:
+        output.note("no accelerator found")
+    for finding in () if arguments.json else status.findings:
+        output.line(f"{finding.type}: {finding.message}; {finding.remedy}")
+    return output.REFUSED if status.findings else output.NOT_READY if inventory.not_ready else output.DONE
+
+
+def _row(row: Row) -> tuple[object, ...]:
+    holders = [
+        f"{one.source} {one.owner}" + (f" since {output.moment(one.since)}" if one.since else "") for one in row.holders
+    ]
+    return row.name or row.kind, row.pci, row.driver, row.resource_name, row.state, ", ".join(holders) or row.reason
+
+
+def prune_options(parser: argparse.ArgumentParser) -> None:
+    status_options(parser)
+    parser.add_argument("--yes", action="store_true", help="remove them; without it they are only listed")
+
+
+def prune_run(arguments: argparse.Namespace) -> int:
+    found = prune(
+        context.inventory(arguments), arguments.state_dir, output_dir=arguments.output_dir, remove=arguments.yes
+    )
+    if arguments.json:
+        output.document(findings=[attrs.asdict(finding) for finding in found], removed=arguments.yes)
+    for finding in () if arguments.json else found:
+        output.line(f"{'removed' if arguments.yes else 'would remove'}: {finding.message}")
+    if not found or not arguments.yes:
+        output.note("add --yes to remove them" if found else "nothing to prune")
+    return output.DONE

@@ -1,0 +1,79 @@
+"""What kubelet is told and given, as plain data."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from cdiplug.allocation import reservations, topology
+from cdiplug.allocation.holdings import Holdings
+from cdiplug.device import Device
+from cdiplug.health import Health
+from cdiplug.holders.join import PluginDevice
+from cdiplug.inventory import Inventory
+from cdiplug.ledger.records import Record
+
+
+def resource_name(inventory: Inventory, kind: str) -> str:
+    return inventory._families[kind].policy.resource_name or kind
+
+
+def ids(inventory: Inventory, kind: str) -> dict[str, Device]:
+    """kubelet keeps these across reboots, so they are never indices."""
+    family = inventory._families[kind]
+    suffixes = [f"::{number}" for number in range(family.policy.replicas)] if family.policy.replicas > 1 else [""]
+    return {device.id + suffix: device for device in family.probe.devices for suffix in suffixes}
+
+
+def advertised(
+    inventory: Inventory, kind: str, health: Mapping[str, Health], records: Mapping[str, Record] | None
+) -> list[dict[str, Any]]:
+    """A claimed card is unhealthy, since kubelet knows no other way to withhold one. So are all, without the ledger."""
+    family, resource = inventory._families[kind], resource_name(inventory, kind)
+    holdings, spare, found = Holdings(inventory.devices, (records or {}).values()), Counter[str](), []
+    for name, device in ids(inventory, kind).items():
+        usable = (
+            records is not None and family.probe.ready and getattr(health.get(device.id), "state", "") != "unhealthy"
+        )
+        if reservations.owner(PluginDevice(resource=resource, id=name)) not in (records or {}):
+            spare[device.id] += 1
+            usable &= len(holdings.on(device)) + spare[
+                device.id
+            ] <= family.policy.replicas and not holdings.overlapping(device)
+        place = {} if device.numa_node is None else {"topology": {"nodes": [{"ID": device.numa_node}]}}
+        found.append({"ID": name, "health": "Healthy" if usable else "Unhealthy", **place})
+    return found
+
+
+def preferred(known: Mapping[str, Device], available: Collection[str], required: Sequence[str], size: int) -> list[str]:
+    """Cards that are close to each other, and of replicas those of the least shared cards, one a card while that lasts."""
+    chosen = list(required)
+    left: dict[str, list[str]] = {}
+    for name in (name for name in known if name in available and name not in required):
+        left.setdefault(known[name].id, []).append(name)
+    while len(chosen) < size and (cards := [known[names[0]] for names in left.values() if names]):
+        near = [known[name] for name in chosen if name in known]
+        picked = topology.best(
+            cards, min(size - len(chosen), len(cards)), lambda card: (card in near, -len(left[card.id])), near
+        )
+        chosen += [left[card.id].pop(0) for card in picked]
+    return chosen
+
+
+def allocation(inventory: Inventory, devices: Sequence[Device]) -> dict[str, Any]:
+    devices = inventory.select(devices)
+    if inventory.config.device_plugin_edits == "cdi":
+        return {"cdi_devices": [{"name": device.stable_name} for device in devices]}
+    # Each kind is asked apart, so any other family's devices may be in the same container.
+    others = [path for device in inventory.devices if device.kind != devices[0].kind for path in device.nodes]
+    edits = inventory._edits(devices, others, None)
+    edits._refuse_hooks("a device plugin's expanded reply")
+    return {
+        "envs": dict(edits.env),
+        "devices": [
+            {"container_path": node.path, "host_path": node.host_path, "permissions": "rwm"} for node in edits.nodes
+        ],
+        "mounts": [
+            {"container_path": mount.container_path, "host_path": mount.host_path, "read_only": mount.read_only}
+            for mount in edits.mounts
+        ],
+    }

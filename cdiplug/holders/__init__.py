@@ -1,0 +1,1 @@
+"""Who holds a device, other than by a claim: pods, processes and virtual machines."""

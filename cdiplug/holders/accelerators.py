@@ -1,0 +1,143 @@
+"""Every accelerator function in sysfs, whatever its driver, with all the names that others know it by."""
+
+import contextlib
+from collections.abc import Sequence
+
+import attrs
+
+from cdiplug.device import Device
+from cdiplug.errors import HostError
+from cdiplug.host import pci
+from cdiplug.host.host import Host
+from cdiplug.inventory import Inventory
+
+# For hardware that no installed manager recognizes: vendor, start of the class, and kind.
+_OTHERS = (
+    ("1002", "03", "amd.com/gpu"),
+    ("1002", "12", "amd.com/gpu"),
+    ("19e5", "12", "ascend.com/npu"),
+    ("1da3", "", "intel.com/gaudi"),
+    ("8086", "12", "intel.com/npu"),
+)
+_KFD = "/sys/class/kfd/kfd/topology/nodes"
+_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+@attrs.frozen(kw_only=True)
+class Accelerator:
+    """A PCI function, or a part of one."""
+
+    id: str
+    pci: str | None = None
+    kind: str | None = None
+    model: str | None = None
+    driver: str | None = None
+    index: int | None = None
+    iommu_group: str | None = None
+    # Lower-case: its address, UUIDs, CDI names, node names such as card0 and nvidia0, and its mdevs' UUIDs.
+    handles: frozenset[str] = frozenset()
+    vfio_groups: frozenset[str] = frozenset()  # The IOMMU groups through which a VM can have it, or an mdev of it.
+    nodes: tuple[str, ...] = ()  # Those that tell of its use: not the ones that parts share.
+
+
+def accelerators(inventory: Inventory, *, parts: bool = False) -> list[Accelerator]:
+    """In address order. With ``parts``, a card that is split is listed as its parts."""
+    host = inventory.host._pinned(inventory.config.driver_root, inventory.config.tool_timeout)
+    by_address: dict[str | None, list[Device]] = {}
+    for family in inventory._families.values():
+        for device in (*family.probe.devices, *family.probe.withheld):
+            by_address.setdefault(device.pci, []).append(device)
+    partitions, found = _amd_partitions(host), []
+    for function in pci.scan(host, *pci.survey(host).addresses):
+        devices = by_address.pop(function.address, [])
+        kind = devices[0].kind if devices else _kind(inventory, function)
+        if kind or function.pci_class == "1200":
+            card = _function(host, function, kind, partitions.get(function.address, []))
+            found += _with_devices(card, devices, parts)
+    for device in (device for devices in by_address.values() for device in devices):  # Not on a bus that we see.
+        found += _with_devices(Accelerator(id=device.id, pci=device.pci, kind=device.kind), [device], parts)
+    return found
+
+
+def _kind(inventory: Inventory, function: pci.Function) -> str | None:
+    for kind, family in inventory._families.items():
+        recognizes = getattr(family.manager, "recognizes", None)
+        if recognizes and recognizes(function.vendor, function.device, function.pci_class):
+            return kind
+    others = (
+        kind for vendor, start, kind in _OTHERS if vendor == function.vendor and function.pci_class.startswith(start)
+    )
+    return next(others, None)
+
+
+def _function(host: Host, function: pci.Function, kind: str | None, partitions: list[str]) -> Accelerator:
+    path, group = function.path, host.link_name(f"{function.path}/iommu_group")
+    drm, accel = host.names(f"{path}/drm", r"card\d+|renderD\d+"), host.names(f"{path}/accel", r"accel\d+")
+    mdevs = host.names(path, _UUID)
+    # NVIDIA's newer vGPUs are virtual functions that stay on its own driver.
+    own = group if function.passed_through or host.read_int(f"{path}/nvidia/current_vgpu_type") else None
+    groups = frozenset(filter(None, (own, *(host.link_name(f"{path}/{uuid}/iommu_group") for uuid in mdevs))))
+    return Accelerator(
+        id=function.address,
+        pci=function.address,
+        kind=kind,
+        model=pci.model_name(host, function),
+        driver=function.driver,
+        iommu_group=group,
+        handles=frozenset(map(str.lower, (function.address, *drm, *accel, *mdevs, *partitions))),
+        vfio_groups=groups,
+        nodes=(
+            *(f"/dev/dri/{name}" for name in drm),
+            *(f"/dev/accel/{name}" for name in accel),
+            *(f"/dev/vfio/{name}" for name in sorted(groups)),
+            *(f"/dev/vfio/devices/{name}" for name in host.names(f"{path}/vfio-dev")),
+        ),
+    )
+
+
+def _with_devices(card: Accelerator, devices: Sequence[Device], parts: bool) -> list[Accelerator]:
+    pieces = [device for device in devices if device.parent]
+    for device in (device for device in devices if not device.parent):
+        card = _with_device(card, device, device.nodes)
+    if parts and pieces:
+        shared = [path for piece in pieces for path in piece.nodes]
+        blank = attrs.evolve(card, nodes=())
+        own = ([path for path in piece.nodes if shared.count(path) == 1 and path not in card.nodes] for piece in pieces)
+        return [
+            attrs.evolve(_with_device(blank, piece, nodes), id=piece.id)
+            for piece, nodes in zip(pieces, own, strict=True)
+        ]
+    for piece in pieces:
+        card = attrs.evolve(_with_device(card, piece, piece.nodes), model=card.model, index=card.index)
+    return [card]
+
+
+def _with_device(card: Accelerator, device: Device, nodes: Sequence[str]) -> Accelerator:
+    names = (device.id, device.uuid, *(f"{device.kind}={name}" for name in device.names))
+    handles = {*filter(None, names), *(path.rpartition("/")[2] for path in nodes)}
+    if device.part is not None:  # GKE's name for a MIG instance: its GPU's node, then its GPU instance.
+        handles |= {f"{path[5:]}/{device.id.split('/')[1]}" for path in device.nodes if path.count("/") == 2}
+    return attrs.evolve(
+        card,
+        model=device.model or card.model,
+        index=device.index if device.index >= 0 else None,
+        handles=card.handles | set(map(str.lower, handles)),
+        nodes=tuple(dict.fromkeys((*card.nodes, *nodes))),
+    )
+
+
+def _amd_partitions(host: Host) -> dict[str, list[str]]:
+    """The names amdgpu_xcp_N by address. Only KFD's topology ties a partition's render node to its card."""
+    found: dict[str, list[str]] = {}
+    with contextlib.suppress(HostError, ValueError):
+        names = host.names("/sys/devices/platform", r"amdgpu_xcp_\d+")
+        renders = {
+            node: name for name in names for node in host.names(f"/sys/devices/platform/{name}/drm", r"renderD\d+")
+        }
+        for number in host.names(_KFD) if renders else ():
+            lines = (host.read(f"{_KFD}/{number}/properties") or "").splitlines()
+            keys = {key: value for key, _, value in (line.partition(" ") for line in lines)}
+            if name := renders.get(f"renderD{keys.get('drm_render_minor')}"):
+                domain, place = int(keys.get("domain", 0)), int(keys.get("location_id", 0))
+                found.setdefault(f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.0", []).append(name)
+    return found

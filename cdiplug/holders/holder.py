@@ -1,0 +1,14 @@
+"""One who holds a device."""
+
+from typing import Literal
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Holder:
+    source: Literal["claim", "kubelet", "vm", "container", "process"]
+    owner: str
+    since: float | None = None  # Seconds since 1970.
+    pid: int | None = None  # Of a process that has it open.
+    shared: bool = False  # It has an mdev of the card, and not the card.

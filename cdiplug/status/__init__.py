@@ -1,0 +1,1 @@
+"""Who holds every accelerator, what is free, and what is dangling."""

@@ -1,0 +1,121 @@
+"""Claims whose owners are provably gone, and specs that describe nothing. Being idle proves nothing."""
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+import attrs
+
+from cdiplug.allocation import reservations
+from cdiplug.cdi import directory, transient
+from cdiplug.config import Config
+from cdiplug.files import StrPath, remove_file
+from cdiplug.holders.survey import Survey
+from cdiplug.inventory import Inventory
+from cdiplug.ledger.records import Ledger, Record
+from cdiplug.specs import output_folder, write_specs
+
+_PRUNE = "run `cdiplug prune --yes`"
+
+
+@attrs.frozen(kw_only=True)
+class Finding:
+    type: Literal["unaccounted", "dangling", "conflict", "stale-spec"]
+    subject: str
+    message: str
+    remedy: str
+
+
+class Claims(NamedTuple):
+    records: dict[str, Record]
+    ended: dict[str, str]  # Why, by owner, where the ledger can tell by itself.
+
+    @property
+    def need_sandboxes(self) -> bool:
+        return any(map(_is_a_pods, self.records.values()))
+
+
+def read_claims(ledger: Ledger) -> Claims:
+    """Call this before asking who exists: a claim is younger than its owner, so that order wrongs none."""
+    with ledger.open(write=False) as book:
+        records = book.records
+    return Claims(records, {owner: why for owner, record in records.items() if (why := book.why_ended(record))})
+
+
+def dangling(claims: Claims, survey: Survey, config: Config) -> dict[str, Finding]:
+    """By owner."""
+    reasons = dict(claims.ended)
+    ready = {sandbox.id[:13] for sandbox in survey.sandboxes or () if sandbox.ready}
+    for owner, record in claims.records.items():
+        if _is_a_pods(record) and survey.sandboxes is not None and owner.rpartition("@")[2] not in ready:
+            reasons.setdefault(owner, "its pod has stopped")
+        elif reservations.is_unused(record, survey) and record.created + config.kubelet_grace < time.time():
+            reasons.setdefault(owner, "kubelet lists no pod that has it")
+    return {
+        owner: Finding(
+            type="dangling",
+            subject=owner,
+            message=f"{owner} holds {', '.join(hold.name for hold in claims.records[owner].holds)}, but {reason}",
+            remedy=_PRUNE,
+        )
+        for owner, reason in sorted(reasons.items())
+    }
+
+
+def spec_findings(
+    inventory: Inventory, output_dir: StrPath | None, owners: Collection[str] | None
+) -> Iterator[Finding]:
+    """Of cdiplug's own files. ``owners`` is None if the ledger could not be read."""
+    if output_dir is None and inventory.host._root is None:
+        return
+    for format in directory.FORMATS:
+        for file in write_specs(inventory, output_dir, format=format, dry_run=True).files:
+            if (
+                file.action in ("written", "removed")
+                and file.path.endswith(f".{format}")
+                and os.path.lexists(file.path)
+            ):
+                gone = file.action == "removed"
+                message = f"{file.path} {'describes no device any more' if gone else 'is not what the host is now'}"
+                yield Finding(
+                    type="stale-spec",
+                    subject=file.path,
+                    message=message,
+                    remedy=_PRUNE if gone else "run `cdiplug generate`",
+                )
+    wanted = {transient.file_name(owner) for owner in owners or ()}
+    folders = {
+        output_folder(inventory.host, inventory.config, output_dir),
+        inventory.host._local_path(directory.DYNAMIC),
+    }
+    for folder in sorted(filter(None, folders)) if owners is not None else ():
+        with contextlib.suppress(OSError):
+            for name in sorted(os.listdir(folder)):
+                if name.startswith(transient.FILE_PREFIX) and name.endswith(".json") and name not in wanted:
+                    path = os.path.join(folder, name)
+                    yield Finding(type="stale-spec", subject=path, message=f"{path} belongs to no claim", remedy=_PRUNE)
+
+
+def prune(
+    inventory: Inventory, state_dir: StrPath | None = None, *, output_dir: StrPath | None = None, remove: bool = False
+) -> list[Finding]:
+    """cdiplug's own dangling claims and orphaned specs. With ``remove``, those that were removed."""
+    ledger = Ledger(inventory.host, inventory.config, state_dir)
+    claims = read_claims(ledger)
+    survey = Survey(inventory, sandboxes=claims.need_sandboxes)
+    found = dangling(claims, survey, inventory.config)
+    if remove and found:  # A claim that has been renewed meanwhile is another record.
+        released = ledger.release(lambda record: record.owner in found and record == claims.records[record.owner])
+        found = {record.owner: found[record.owner] for record in released}
+    # Under the lock, no claim's spec can be written between the look and the removal.
+    with ledger.open(write=remove and os.path.isdir(ledger.folder)) as book:
+        specs = [finding for finding in spec_findings(inventory, output_dir, book.records) if finding.remedy == _PRUNE]
+        for finding in specs if remove else ():
+            remove_file(finding.subject)
+    return [*found.values(), *specs]
+
+
+def _is_a_pods(record: Record) -> bool:
+    return (record.agent or "").startswith("nri:")
