@@ -70,4 +70,6 @@ def _as_on_the_host(chosen: Sequence[Device], family: Family) -> tuple[list[Devi
     """A selection and surroundings in which each card's place is its index, and no UUID can stand for it."""
     known = {device.index: device for device in (*family.probe.withheld, *family.probe.devices, *chosen)}
     cards = [known.get(index) or attrs.evolve(chosen[0], id="", index=index) for index in range(max(known) + 1)]
-    return [device if device.part is not None else attrs.evolve(device, uuid=None) for device in chosen], cards
+    cards += [card for card in family.probe.withheld if card.index < 0]  # They have none, but a library counts them.
+    has_part = any(device.part is not None for device in chosen)  # Only its UUID names a part.
+    return [device if has_part else attrs.evolve(device, uuid=None) for device in chosen], cards

@@ -11,6 +11,8 @@ from cdiplug.errors import InputError
 
 __all__ = ["CDIDevice", "ContainerFields", "Device", "KeyValue", "Mount", "cdi_fields", "container_fields"]
 
+_NUMBERINGS = ("ZE_FLAT_DEVICE_HIERARCHY", "CUDA_DEVICE_ORDER")  # They say what a filter's numbers mean.
+
 
 @attrs.frozen(kw_only=True)
 class Device:
@@ -117,5 +119,8 @@ def cdi_fields(devices: Iterable[cdiplug.device.Device | str]) -> ContainerField
 def _combined(ours: KeyValue, theirs: str | None) -> KeyValue:
     if theirs is None or ours.value == "void":
         return ours
+    if ours.key in _NUMBERINGS and theirs != ours.value:
+        message = f"the container has {ours.key}={theirs}, but these edits count devices by {ours.value}"
+        raise InputError(message, "pass the container's environment to inventory.edits as env")
     added = [part for part in ours.value.split(":") if part not in theirs.split(":")] * (ours.key == "LD_LIBRARY_PATH")
     return KeyValue(key=ours.key, value=":".join(filter(None, (theirs, *added))))

@@ -57,7 +57,8 @@ def replace_file(path: str, text: str, *, mode: int = 0o644, superseded: Iterabl
 
 def remove_file(path: str) -> None:
     try:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.lstat(path)  # On a read-only file system, even unlinking nothing fails.
             os.unlink(path)
             _sync(os.path.dirname(path) or ".")
     except OSError as error:

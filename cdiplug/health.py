@@ -7,6 +7,7 @@ import attrs
 
 State = Literal["healthy", "unknown", "warning", "degraded", "unhealthy"]
 STATES: tuple[State, ...] = ("healthy", "unknown", "warning", "degraded", "unhealthy")  # From best to worst.
+_ABSENT = "absent: "
 
 
 @attrs.frozen(kw_only=True)
@@ -49,6 +50,15 @@ def unknown(reason: str) -> Health:
 
 def unhealthy(reason: str) -> Health:
     return Health(state="unhealthy", reasons=(reason,))
+
+
+def absent(reason: str) -> Health:
+    """Unlike other faults, this one is over as soon as the device is back, even if it cannot be read."""
+    return unhealthy(_ABSENT + reason)
+
+
+def is_absent(reading: Health) -> bool:
+    return any(reason.startswith(_ABSENT) for reason in reading.reasons)
 
 
 def temperature_faults(sensors: Iterable[Sensor], warning: float, limit: float) -> list[tuple[State, str]]:

@@ -39,7 +39,7 @@ class Inventory:
         for item in [selection] if isinstance(selection, str | Device) else selection:
             if isinstance(item, Device):
                 if not any(device.id == item.id for device in self._usable(item.kind).probe.devices):
-                    raise RefusedError(f"{item.name} ({item.id}) is no longer on this host", "see `cdiplug list`")
+                    raise self._refusal([item.kind], f"{item.name} is no longer on this host", "see `cdiplug list`")
                 ids.add(item.id)
             else:
                 ids.update(device.id for wanted in request.parse([item]) for device in self._named(wanted))
@@ -112,7 +112,14 @@ class Inventory:
             reasons.append(f"it is split into {', '.join(parts)}" if parts else "it is not offered")
         names = ", ".join(device.names[0] for device in probe.devices[:16]) or "none"
         reason = reasons[0] if reasons else f"this host has no such device (it has {names})"
-        raise RefusedError(f"asked for {wanted.words}; {reason}", "`cdiplug list` shows the devices and the problems")
+        raise self._refusal([wanted.kind], f"asked for {wanted.words}; {reason}", "see `cdiplug list`")
+
+    def _refusal(self, kinds: Iterable[str], message: str, remedy: str) -> RefusedError:
+        """While a family's tool fails, a device that seems to be absent may only be out of sight."""
+        for kind in set(kinds) & set(self.not_ready):
+            reasons = "; ".join(problem.message for problem in self._families[kind].probe.problems[:2])
+            return NotReadyError(f"{message}, but {kind} is not ready: {reasons}", "try again")
+        return RefusedError(message, remedy)
 
 
 def discover(*, host: Host | None = None, config: Config | None = None, registry: Registry | None = None) -> Inventory:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 
 from cdiplug.config import Config, managers
-from cdiplug.errors import HostError
+from cdiplug.errors import HostError, InputError
 from cdiplug.families.registry import Registry
-from cdiplug.health import Health
+from cdiplug.health import Health, is_absent
 from cdiplug.holders.holder import Holder
 from cdiplug.holders.survey import Survey
 from cdiplug.host.host import Host
@@ -52,7 +52,8 @@ class Watcher:
         self._threads: list[threading.Thread] = []
         self._alarm: socket.socket | None = None
         self._beat = time.monotonic()
-        self.refresh(Config.of(self.host) if config is None else config)
+        self.config: Config = Config.of(self.host) if config is None else config
+        self.refresh(self.config)
 
     def __enter__(self) -> "Watcher":
         self.start()
@@ -93,6 +94,8 @@ class Watcher:
         """Ask for a full probe, with new settings if some are given. Wrong settings raise, and change nothing."""
         if config is not None:
             managers(config, self._registry)
+            if self._known.is_set() and config.state_dir != self.config.state_dir:
+                raise InputError("another state_dir would hide the claims that are in force", "move them, and restart")
             self.config = config
         self._asked.set()
         self._look_now()
@@ -176,7 +179,11 @@ class Watcher:
 
 def _newer(old: Health | None, new: Health | None) -> Health | None:
     """A card does not get well by becoming unreadable."""
-    return old if new is None or (old and old.state == "unhealthy" and new.state == "unknown") else new
+    return (
+        old
+        if new is None or (old and old.state == "unhealthy" and not is_absent(old) and new.state == "unknown")
+        else new
+    )
 
 
 def _with_last_good(new: Inventory, old: Inventory) -> Inventory:

@@ -205,3 +205,14 @@ def test_the_stubs_load_on_the_oldest_protobuf_that_we_allow():
     names = [path.stem for path in generate.STUBS.iterdir()]
     printed = subprocess.check_output([sys.executable, "-c", code, *names], env={"PYTHONPATH": str(old)}, text=True)
     assert printed.split() == ["4.25", (b"\x8a\x01\x09\x0a\x07" + b"a.b/c=d").hex()]
+
+
+def test_host_numbering_counts_a_parent_function_and_never_turns_a_part_into_its_gpu():
+    assert variables("intel", f"{ARC}=3", mode="host") == variables("intel", f"{ARC}=3", privileged=True)
+    assert "MIG-" in variables("nvidia", f"{GPU}=1", f"{GPU}=3:1", mode="host")["CUDA"]
+
+
+def test_a_mask_is_not_merged_under_another_hierarchy():
+    config = pb.ContainerConfig(envs=[{"key": "ZE_FLAT_DEVICE_HIERARCHY", "value": "COMPOSITE"}])
+    with pytest.raises(cdiplug.InputError, match="as env"):
+        cri.container_fields(samples.intel_host().discover().edits(f"{ARC}=2")).merge_into(config)

@@ -105,8 +105,19 @@ def test_wrong_settings_change_nothing_and_a_failing_callback_stops_nothing():
         with pytest.raises(cdiplug.InputError):
             watcher.refresh(cdiplug.Config(families={"nvidea": {}}))
         assert len(watcher.inventory().devices) == 8
+        with pytest.raises(cdiplug.InputError, match="state_dir"):
+            watcher.refresh(cdiplug.Config(state_dir="/elsewhere"))
         watcher.refresh(cdiplug.Config(families={"nvidia": {"enabled": False}}))
         assert wait_for(lambda: len(watcher.inventory().devices) == 6, "the new settings") and watcher.alive
+
+
+def test_a_card_without_sensors_is_usable_again_once_its_node_is_back(watch, on_disk):
+    root = on_disk(samples.intel_host())
+    watcher, until = watch(root, check_interval=60, health_interval=0.02)
+    key = until(bool).devices[0].id
+    for old, new, state in (("card1", "away", "unhealthy"), ("away", "card1", "unknown")):
+        (root / "dev/dri" / old).rename(root / "dev/dri" / new)
+        assert wait_for(lambda state=state: watcher.health()[key].state == state, state, 5)
 
 
 def hotplug(root):

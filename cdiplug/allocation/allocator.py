@@ -1,6 +1,5 @@
 """Claiming and releasing devices."""
 
-import copy
 import math
 import os
 import threading
@@ -22,7 +21,7 @@ from cdiplug.holders.holder import Holder
 from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger import process
-from cdiplug.ledger.records import Book, Ledger, Record
+from cdiplug.ledger.records import Book, Hold, Ledger, Record
 
 _MAX_AGE = 5.0  # Of health, and of the list of pods, processes and VMs that hold devices.
 _NAME_LIMIT = 512
@@ -59,7 +58,7 @@ class Allocator:
         lock_timeout: float = 5.0,
     ) -> None:
         self.inventory = inventory
-        self._agent = None if agent is None else checked_name(agent, "agent")
+        self._agent = None if agent is None else _checked_name(agent, "agent")
         self._ledger = Ledger(inventory.host, inventory.config, state_dir, lock_timeout)
         self._health = health
         self._readings: dict[str, tuple[float, Mapping[str, Health]]] = {}  # By kind, with when they go stale.
@@ -79,7 +78,7 @@ class Allocator:
             inventory._family(kind)
         if model is not None and not any(map(str.isalnum, model)):
             raise InputError(f"{model!r} is not a model", "give a word of one that `cdiplug list` shows, or none")
-        checked_name(owner, "owner")
+        _checked_name(owner, "owner")
         _check_ttl(ttl)
         tie = None if pid is None else process.identify(pid, inventory.host)
         text = ",".join(sorted(map(str, wanted))) + ("" if model is None else f" model={model!a}")
@@ -93,8 +92,8 @@ class Allocator:
                 devices = choice.choose(inventory, wanted, model, holdings, health, outsiders)
                 holds = tuple(holdings.new_hold(owner, device) for device in devices)
                 record = Record(owner, self._agent, text, time.time(), holds=holds)
-            claim = whole(_claim(record, holdings, inventory))
-            if record.request != text and not _fits(claim.devices, wanted, model, inventory):
+            claim = _claim(record, holdings, inventory)
+            if record.request != text and not _fits(_whole(claim, inventory).devices, wanted, model, inventory):
                 held = ", ".join(device.name for device in claim.devices)
                 raise RefusedError(
                     f"{owner} already holds something else: {held}", "release it first, or use another owner"
@@ -106,7 +105,8 @@ class Allocator:
                 )
             if record != book.records.get(owner):
                 book.put(record)
-        return attrs.evolve(claim, expires=record.expires, pid=record.pid)
+        # Renewed even if a device is out of sight: the job may well be running on it.
+        return _whole(attrs.evolve(claim, expires=record.expires, pid=record.pid), inventory)
 
     def renew(self, owner: str, ttl: float | None = None) -> Claim:
         """Start a claim's time to live again, with a new length if one is given."""
@@ -140,7 +140,7 @@ class Allocator:
         """An owner's claim. Refused if it has none, or if one of its devices is gone."""
         with self._ledger.open(write=False) as book:
             record = _live(book, owner)
-        return whole(_claim(record, Holdings(self.inventory.devices, ()), self.inventory))
+        return _whole(_claim(record, Holdings(self.inventory.devices, ()), self.inventory), self.inventory)
 
     def write_spec(
         self,
@@ -168,17 +168,27 @@ class Allocator:
             path = book.spec_path(record)
             if path is None:
                 raise RefusedError(f"{owner} was released and claimed again meanwhile", "try again")
-            devices = whole(_claim(record, Holdings(inventory.devices, ()), inventory)).devices
+            devices = _whole(_claim(record, Holdings(inventory.devices, ()), inventory), inventory).devices
             edits = inventory.edits(devices, privileged=privileged, env=env)
             document = transient.build(owner, edits, additional_gids=inventory.config.additional_gids)
             replace_file(path, spec.render(document, "json"))
         return f"{transient.KIND}={transient.device_name(owner)}"
 
-    def _claim_in_use(self, owner: str, devices: Sequence[Device]) -> Claim:
-        """Record what a job already has, whatever its health."""
-        blind = copy.copy(self)
-        blind._health = blind._outsiders = dict
-        return blind.claim(owner, *(device.name for device in devices))
+    def _adopt(self, owner: str, ids: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Record what a job already has, healthy or not, in sight or not. Returns the ids recorded, and those taken."""
+        inventory, holds, taken = self.inventory, [], []
+        with self._ledger.open(write=True) as book:
+            holdings = Holdings(inventory.devices, book.records.values())
+            for key in () if owner in book.records else dict.fromkeys(ids):
+                device = next((device for device in inventory.devices if device.id == key), None)
+                replicas = inventory._families[device.kind].policy.replicas if device else 1
+                if holdings.blockers(device, replicas) if device else holdings.owners_of(key, None):
+                    taken.append(key)
+                else:
+                    holds.append(holdings.new_hold(owner, device) if device else Hold(owner, key, "", 0, None, key))
+            if holds:
+                book.put(Record(owner, self._agent, "", time.time(), holds=tuple(holds)))
+        return [hold.device for hold in holds], taken
 
     def _surveyed(self) -> Mapping[str, Sequence[Holder]]:
         with self._reading:
@@ -198,16 +208,17 @@ class Allocator:
             return {device.id: found for device in devices if (found := self._readings[device.kind][1].get(device.id))}
 
 
-def checked_name(name: str, what: str) -> str:
+def _checked_name(name: str, what: str) -> str:
     if not isinstance(name, str) or not name.strip() or len(name) > _NAME_LIMIT or not name.isprintable():
         raise InputError(f"{str(name)[:80]!r} cannot name an {what}", f"use 1 to {_NAME_LIMIT} printable characters")
     return name
 
 
-def whole(claim: Claim) -> Claim:
+def _whole(claim: Claim, inventory: Inventory) -> Claim:
     if claim.missing:
         message = f"{claim.owner} holds {', '.join(claim.missing)}, which this host no longer offers"
-        raise RefusedError(message, "see `cdiplug list` for why; or release the claim, and claim again")
+        kinds = (name.partition("=")[0] for name in claim.missing)
+        raise inventory._refusal(kinds, message, "see `cdiplug list` for why; or release the claim, and claim again")
     return claim
 
 

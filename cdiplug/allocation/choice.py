@@ -119,7 +119,7 @@ def _any(
         models = {device.model or "an unknown model" for device in family.probe.devices}
         remedy = f"this host's {kind} devices are: {_listed(models)}" if models else "see `cdiplug list`"
     what = model or f"{kind} device{'s' * (number > 1)}"
-    raise RefusedError(f"asked for {number} {what}; {', '.join(tally)}", remedy)
+    raise inventory._refusal([kind] * (len(others) < number), f"asked for {number} {what}; {', '.join(tally)}", remedy)
 
 
 def _state(device: Device, health: Mapping[str, Health]) -> str:

@@ -45,17 +45,20 @@ def advertised(
 
 
 def preferred(known: Mapping[str, Device], available: Collection[str], required: Sequence[str], size: int) -> list[str]:
-    """Cards that are close to each other, and of replicas those of the least shared cards, one a card while that lasts."""
+    """Cards that are close to each other. Of replicas, one a card while that lasts, from the least shared cards."""
     chosen = list(required)
     left: dict[str, list[str]] = {}
     for name in (name for name in known if name in available and name not in required):
         left.setdefault(known[name].id, []).append(name)
+
+    def rank(card: Device) -> tuple[int, ...]:
+        return any(known.get(name) is card for name in chosen), -len(left[card.id])
+
     while len(chosen) < size and (cards := [known[names[0]] for names in left.values() if names]):
         near = [known[name] for name in chosen if name in known]
-        picked = topology.best(
-            cards, min(size - len(chosen), len(cards)), lambda card: (card in near, -len(left[card.id])), near
-        )
-        chosen += [left[card.id].pop(0) for card in picked]
+        chosen += [
+            left[card.id].pop(0) for card in topology.best(cards, min(size - len(chosen), len(cards)), rank, near)
+        ]
     return chosen
 
 

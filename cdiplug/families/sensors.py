@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from cdiplug.device import Device
 from cdiplug.errors import HostError
-from cdiplug.health import Health, Sensor, State, unhealthy, unknown
+from cdiplug.health import Health, Sensor, State, absent, unknown
 from cdiplug.host import pci
 from cdiplug.host.host import Host
 
@@ -17,9 +17,9 @@ def each(host: Host, devices: Iterable[Device], read: Callable[[Device], Health]
         try:
             gone = [path for path in device.nodes if not host.node(path)]
             if device.pci_vendor and not host.stat(pci.path(device.pci)):
-                readings[device.id] = unhealthy(f"{device.pci} has left the PCI bus")
+                readings[device.id] = absent(f"{device.pci} has left the PCI bus")
             else:
-                readings[device.id] = unhealthy(host.absence(gone[0])) if gone else read(device)
+                readings[device.id] = absent(host.absence(gone[0])) if gone else read(device)
         except HostError as error:
             readings[device.id] = unknown(error.message)
     return readings

@@ -52,7 +52,9 @@ def accelerators(inventory: Inventory, *, parts: bool = False) -> list[Accelerat
         devices = by_address.pop(function.address, [])
         kind = devices[0].kind if devices else _kind(inventory, function)
         if kind or function.pci_class == "1200":
-            card = _function(host, function, kind, partitions.get(function.address, []))
+            card = Accelerator(id=function.address, pci=function.address, kind=kind, driver=function.driver)
+            with contextlib.suppress(HostError):  # One broken card hides no other.
+                card = _function(host, function, kind, partitions.get(function.address, []))
             found += _with_devices(card, devices, parts)
     for device in (device for devices in by_address.values() for device in devices):  # Not on a bus that we see.
         found += _with_devices(Accelerator(id=device.id, pci=device.pci, kind=device.kind), [device], parts)

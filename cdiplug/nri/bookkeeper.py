@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 
 from cdiplug.allocation.allocator import Allocator, Claim
-from cdiplug.device import Device
-from cdiplug.errors import CdiplugError, HostError
+from cdiplug.errors import HostError
 from cdiplug.logs import log
 from cdiplug.nri.pods import Pods
 
@@ -85,7 +84,7 @@ class Bookkeeper:
                 self._complaint = str(error)
 
     def _catch_up(self, allocator: Allocator) -> None:
-        if not self._pods.reap() and not self._sweep_due.is_set() and not self._adoptions:
+        if not self._pods.reap() and not self._sweep_due.is_set():
             return
         self._sweep_due.clear()
         try:
@@ -94,24 +93,12 @@ class Bookkeeper:
             for owner in allocator.release_except(wanted):
                 log.info("%s has let go of its devices", owner)
             for owner, ids in list(self._adoptions.items()):
-                if owner not in wanted or self._adopted(allocator, owner, ids):
-                    self._adoptions.pop(owner, None)
+                recorded, taken = allocator._adopt(owner, ids) if owner in wanted else ([], [])
+                self._adoptions.pop(owner, None)
+                if recorded:
+                    log.warning("%s runs with %s but had no claim; it has one now", owner, ", ".join(recorded))
+                if taken:
+                    log.error("%s runs with %s, which others have claimed", owner, ", ".join(taken))
         except BaseException:
             self._sweep_due.set()
             raise
-
-    def _adopted(self, allocator: Allocator, owner: str, ids: Sequence[str]) -> bool:
-        """False while its devices are not in the inventory. It is then tried again before each claim."""
-        if any(claim.owner == owner for claim in allocator.claims()):
-            return True
-        devices: list[Device] = [device for device in allocator.inventory.devices if device.id in ids]
-        if len(devices) < len(ids):
-            return False
-        try:
-            allocator._claim_in_use(owner, devices)
-            log.warning("%s runs with %s but had no claim; it has one now", owner, ", ".join(d.name for d in devices))
-        except HostError:
-            raise
-        except CdiplugError as error:
-            log.error("%s runs with devices that it cannot claim: %s", owner, error)
-        return True

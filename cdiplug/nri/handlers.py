@@ -17,7 +17,7 @@ from cdiplug.rpc import messages, ttrpc
 from cdiplug.watcher import Watcher
 
 _STOP_POD, _REMOVE_POD, _CREATE, _POST_CREATE, _POST_UPDATE, _REMOVE = 2, 3, 4, 5, 9, 11
-_STOPPED = 4  # A container's state.
+_ALIVE, _STOPPED = (2, 3), 4  # Containers' states: paused or running, and stopped.
 _FIRST_PROBE_WAIT = 0.3
 
 
@@ -102,7 +102,7 @@ class Handlers:
                 containers.setdefault(container.pod_sandbox_id, []).append(container)
             pods = [(pod, containers.get(pod.id, [])) for page in pages for pod in page.pods]
             # A stopped pod is listed until it is removed, with no process.
-            live = [(pod, own) for pod, own in pods if pod.pid or any(item.state != _STOPPED for item in own)]
+            live = [(pod, own) for pod, own in pods if pod.pid or any(item.state in _ALIVE for item in own)]
             wanted = {pod.id: owners for pod, own in live if (owners := self._review(pod, own))}
             pids = {pod.id: [pod.pid, *(item.pid for item in own)] for pod, own in live if pod.pid and sees_pids}
             self._pods.replace(wanted, pids, merge=surveyed is not None)

@@ -49,7 +49,9 @@ class Plugin:
         Ledger(watcher.host, watcher.config, state_dir)  # Refuses now what could never work.
         self._path, self._descriptor, self._name, self._index = path, descriptor, name, index
         namespaces = None if allow_namespaces is None else frozenset(allow_namespaces)
-        self._handlers = Handlers(watcher, namespaces, state_dir, f"nri:{name}")
+        # A host may have two runtimes, and the plugin of one must not release the claims of the other's pods.
+        place = os.path.realpath(path).removeprefix(watcher.host._root or "") if path else ""
+        self._handlers = Handlers(watcher, namespaces, state_dir, f"nri:{name}:{place}")
         self._stopped = threading.Event()
         self._connection: _Socket | None = None
         self._thread = threading.Thread(target=self._run, name="cdiplug-nri", daemon=True)

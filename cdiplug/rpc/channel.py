@@ -55,7 +55,7 @@ class Channel:
             return channel.unary_unary(method, type(request).SerializeToString, reply.FromString)(request, timeout)
         except grpc.RpcError as error:
             code = error.code().name
-            if code == "UNAVAILABLE":
+            if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
                 with self._lock:  # Other threads may still be using it; it closes when the last lets go.
                     self._channel = None if self._channel is channel else self._channel
             reason = f"no answer within {timeout:g} s" if code == "DEADLINE_EXCEEDED" else error.details()

@@ -48,8 +48,12 @@ def dangling(claims: Claims, survey: Survey, config: Config) -> dict[str, Findin
     """By owner."""
     reasons = dict(claims.ended)
     ready = {sandbox.id[:13] for sandbox in survey.sandboxes or () if sandbox.ready}
+    listed = {sandbox.id[:13] for sandbox in survey.sandboxes or ()}
+    # With two runtimes, a pod that this one does not list may be the other's.
+    sole = survey.sandboxes is not None and len({one.agent for one in claims.records.values() if _is_a_pods(one)}) == 1
     for owner, record in claims.records.items():
-        if _is_a_pods(record) and survey.sandboxes is not None and owner.rpartition("@")[2] not in ready:
+        sandbox = owner.rpartition("@")[2]
+        if _is_a_pods(record) and sandbox not in ready and (sole or sandbox in listed):
             reasons.setdefault(owner, "its pod has stopped")
         elif reservations.is_unused(record, survey) and record.created + config.kubelet_grace < time.time():
             reasons.setdefault(owner, "kubelet lists no pod that has it")

@@ -245,7 +245,9 @@ class LedgerAgainstAModel(stateful.RuleBasedStateMachine):
         self.folder = self.stack.enter_context(tempfile.TemporaryDirectory())
         self.now, self.model = 1000.0, {}
         self.stack.enter_context(mock.patch("cdiplug.ledger.records.time", mock.Mock(time=lambda: self.now)))
-        self.stack.enter_context(mock.patch("cdiplug.allocation.allocator.time", mock.Mock(time=lambda: self.now)))
+        self.stack.enter_context(
+            mock.patch("cdiplug.allocation.allocator.time", mock.Mock(time=lambda: self.now, monotonic=time.monotonic))
+        )
         self.restart()
 
     def teardown(self):
@@ -305,3 +307,20 @@ class LedgerAgainstAModel(stateful.RuleBasedStateMachine):
 
 TestLedgerAgainstAModel = LedgerAgainstAModel.TestCase
 TestLedgerAgainstAModel.settings = hypothesis.settings(max_examples=30, stateful_step_count=30)
+
+
+def test_a_claim_is_renewed_while_a_failing_tool_hides_its_device(allocator):
+    before, tree = allocator(samples.nvidia_host()).claim("job", "nvidia.com/gpu=3:0", ttl=100), samples.nvidia_host()
+    tree.tool("/usr/bin/nvidia-smi", "-q", "", status=255)
+    for owner, asked in (("job", "nvidia.com/gpu=3:0"), ("next", "nvidia.com/gpu=3:1"), ("next", "nvidia.com/gpu:4")):
+        with pytest.raises(cdiplug.NotReadyError):
+            allocator(tree).claim(owner, asked)
+    assert allocator(tree).claims()[0].expires > before.expires
+
+
+def test_a_spec_that_could_not_be_written_does_not_block_the_release(allocator, tmp_path):
+    allocator().claim("job", f"{DCU}:1")
+    (tmp_path / "file").touch()
+    with pytest.raises(HostError):
+        allocator().write_spec("job", tmp_path / "file")
+    assert allocator().release("job")

@@ -209,7 +209,29 @@ def test_an_older_pod_is_released_though_its_end_is_never_reported(start, visibl
 
 def test_a_runtime_that_never_tells_its_pods_still_gets_releases_and_loses_no_older_claim(start):
     it, asking = start(synchronize=False), pod("a", f"{DCU}:1")
-    cdiplug.Allocator(it.allocator.inventory, it.state, agent="nri:cdiplug").claim("older", f"{DCU}:1")
+    cdiplug.Allocator(it.allocator.inventory, it.state, agent=f"nri:cdiplug:{it.runtime.socket}").claim(
+        "older", f"{DCU}:1"
+    )
     it.runtime.create(asking)
     it.runtime.event(STOP_POD, asking)
     assert it.settles_at("older")
+
+
+def test_the_plugin_of_another_runtime_releases_none_of_ours(start):
+    first = start()
+    first.runtime.create(pod("a", f"{DCU}=0"))
+    assert "/dev/dri/card4" in paths(start().runtime.create(pod("b", f"{DCU}:1"))[1])
+
+
+def test_a_lost_claim_is_restored_with_a_card_out_of_sight_but_not_for_a_stopped_pod(start):
+    tree = samples.mixed_host()
+    tree.remove("/dev/dri/card4")
+    it, given = start(tree), {"a": "0000:46:00.0,0000:47:00.0", "b": "0000:c3:00.0"}
+    containers = [
+        {"id": name, "pod_sandbox_id": f"{name}-id", "state": state, "linux": {"devices": [{}]}}
+        | {"annotations": pairs({"assigned.cdiplug.io/devices": given[name]})}
+        for name, state in (("a", RUNNING), ("b", 1))
+    ]
+    it.runtime.accept([pod("a", f"{DCU}:2"), pod("b", "intel.com/gpu:1", pid=0)], containers)
+    assert it.settles_at("a")
+    assert it.allocator.claims()[0].ids == ("0000:46:00.0", "0000:47:00.0")

@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 
+from cdiplug.rpc import messages
 from tests.runtimes import image, needs
 from tests.runtimes.cri_client import Client, pb
 from tests.runtimes.sandbox import Sandbox, wait_for
@@ -180,13 +181,16 @@ class Containerd(Engine):
             amend(config)
         return self.finish(self.launch(config, pod), config)
 
+    def pods(self):
+        return self.cri.call("ListPodSandbox", pb.Empty(), messages.load("cri").ListPodSandboxResponse).items
+
     def remove_pod(self, pod):
         for method in ("StopPodSandbox", "RemovePodSandbox"):
             self.cri.succeeds(method, pb.Id(id=pod))
-        del self._pods[pod]
+        self._pods.pop(pod, None)
 
     def close(self):
-        for pod in list(self._pods):
+        for pod in [item.id for item in self.pods()]:
             self.remove_pod(pod)  # Or its cgroups would stay behind.
         self.cri.channel.close()
         super().close()

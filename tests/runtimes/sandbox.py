@@ -35,7 +35,7 @@ class Sandbox:
         if (said := self._holder.stdout.readline()) != b"ready\n":
             self.close()
             needs.unavailable(f"this machine allows no namespaces: {said.decode().strip()}")
-        self._first = _child(self._holder.pid)
+        self._first = child(self._holder.pid)
 
     def command(self, *argv):
         return ["nsenter", f"--target={self._first}", "--mount", "--net", "--pid", *map(str, argv)]
@@ -57,7 +57,7 @@ class Sandbox:
         return daemon
 
     def stop(self, daemon, how=signal.SIGTERM):
-        os.kill(_child(daemon.pid), how)
+        os.kill(child(daemon.pid), how)
         return daemon.wait(30)
 
     def log(self, name):
@@ -72,7 +72,7 @@ class Sandbox:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _child(pid):
+def child(pid):
     """The process that unshare or nsenter forked."""
 
     def find():
