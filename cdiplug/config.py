@@ -47,6 +47,8 @@ class Config:
     health_interval: float = 30.0
     device_plugin_edits: Literal["expanded", "cdi"] = "expanded"
     kubelet_grace: float = 60.0
+    openstack_totals: tuple[str, ...] = ()
+    openstack_aliases: tuple[str, ...] = ()
     ignored_processes: tuple[str, ...] = (
         *("nvidia-persistenced", "nv-fabricmanager", "nv-hostengine", "dcgm-exporter", "nvidia-device-plugin"),
         *("nvidia-smi", "hy-smi", "xpu-smi", "xpu_smi", "cdiplug", "cdiplug-nri", "systemd", "systemd-logind"),
@@ -108,6 +110,12 @@ def managers(config: Config, registry: Registry) -> dict[str, tuple[Manager | Ex
             raise
         except Exception as error:
             found[name] = error, policy
+    names = [policy.resource_name or getattr(manager, "kind", None) for manager, policy in found.values()]
+    for _, policy in found.values():
+        if policy.resource_name and names.count(policy.resource_name) > 1:
+            raise InputError(
+                f"{config.origin}: two families have the resource_name {policy.resource_name}", "rename one"
+            )
     return found
 
 

@@ -13,6 +13,7 @@ spec:
       labels: {app: cdiplug}
     spec:
       automountServiceAccountToken: false
+      hostPID: true  # To see that the process of a host agent's claim has ended.
       priorityClassName: system-node-critical
       nodeSelector: {kubernetes.io/os: linux}
       tolerations:

@@ -69,6 +69,7 @@ def test_an_excluded_card_may_have_any_driver(tree):
         ("tool_timeout = nan", ["tool_timeout"]),
         ("tool_timeout = 2026-01-01", ["tool_timeout", "a number"]),
         ("format = 'yml'", ["did you mean yaml?"]),
+        ("[hygon]\nresource_name = 'nvidia.com/gpu'", ["two families"]),
         ("version = 2", ["upgrade cdiplug"]),
         ("\n\nformat = yaml", ["not valid TOML", "line 3"]),
     ],

@@ -22,6 +22,7 @@ from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger import process
 from cdiplug.ledger.records import Book, Hold, Ledger, Record
+from cdiplug.logs import log
 
 _MAX_AGE = 5.0  # Of health, and of the list of pods, processes and VMs that hold devices.
 _NAME_LIMIT = 512
@@ -194,6 +195,8 @@ class Allocator:
         with self._reading:
             if self._survey is None or self._survey[0] <= time.monotonic():
                 survey = Survey(self.inventory)
+                for problem in survey.problems:
+                    log.warning("claims cannot avoid every other holder: %s", problem.message)
                 self._survey = time.monotonic() + _MAX_AGE, survey
             return self._survey[1].current()
 

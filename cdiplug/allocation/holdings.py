@@ -46,10 +46,15 @@ class Holdings:
         )
         return sorted({hold.owner for hold in holds})
 
+    def room(self, device: Device, replicas: int) -> int:
+        """How many more owners it can have. A VM's hold, in a slot below 0, leaves none."""
+        if self.overlapping(device) or any(hold.slot < 0 for hold in self.on(device)):
+            return 0
+        return max(replicas - len(self.on(device)), 0)
+
     def blockers(self, device: Device, replicas: int) -> list[str]:
         """The owners that keep one more from having the device."""
-        full = self.on(device) if len(self.on(device)) >= replicas else []
-        return sorted({hold.owner for hold in (*full, *self.overlapping(device))})
+        return [] if self.room(device, replicas) else self.owners_of(device.id, device)
 
     def new_hold(self, owner: str, device: Device) -> Hold:
         taken = {hold.slot for hold in self.on(device)}

@@ -44,4 +44,4 @@ def is_unused(record: Record, survey: Survey) -> bool:
     unlisted_user = any(one.source == "container" for one in holders) and not any(
         one.source == "kubelet" for one in holders
     )
-    return PluginDevice(resource=resource, id=name) not in survey.held_by_pods and not unlisted_user
+    return PluginDevice(resource=resource, id=name) not in survey.listed and not unlisted_user

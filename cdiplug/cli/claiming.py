@@ -24,6 +24,7 @@ def claim_run(arguments: argparse.Namespace) -> int:
     claim = allocator.claim(
         arguments.owner, *arguments.requests, model=arguments.model, ttl=arguments.ttl, pid=arguments.pid
     )
+    output.problems(allocator._survey[1].problems if allocator._survey else ())
     output.note(f"{claim.owner} asked for {understood}")
     return _show([claim], arguments)
 

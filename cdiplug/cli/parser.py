@@ -75,6 +75,21 @@ _COMMANDS = {
         "list dangling claims and orphaned specs; remove them with --yes",
         "\n  cdiplug prune\n  sudo cdiplug prune --yes",
     ),
+    "vm": _Command(
+        "platforms",
+        "give a Proxmox VM of this host a card, or take it back",
+        """
+  cdiplug vm attach 101 nvidia.com/gpu:1 --model A100 --dry-run
+  cdiplug vm attach 102 nvidia.com/gpu:1 --mdev nvidia-63
+  cdiplug vm detach 101""",
+    ),
+    "capacity": _Command(
+        "platforms",
+        "show accelerators' totals and users across a fleet",
+        """
+  cdiplug capacity kubernetes --fits nvidia.com/gpu:4
+  cdiplug capacity openstack --cloud prod --total t4gpu=8 --known our-servers.txt""",
+    ),
     "health": _Command(
         "checking",
         "show each device's state and readings; exit 1 if one is unhealthy",
@@ -110,7 +125,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         add_options(parser)
     _shared_options(parser)
     parser.set_defaults(run=getattr(module, f"{name}_run"))
-    return parser.parse_intermixed_args(argv[1:]) if name in ("claim", "edits") else parser.parse_args(argv[1:])
+    return parser.parse_intermixed_args(argv[1:]) if name in ("claim", "edits", "vm") else parser.parse_args(argv[1:])
 
 
 def _overview(argv: Sequence[str]) -> NoReturn:

@@ -61,10 +61,10 @@ def serve_run(arguments: argparse.Namespace) -> int:
 
 
 def _plugin_dir(arguments: argparse.Namespace) -> str | None:
-    """A kubelet with another root directory has both there."""
-    folder = os.path.dirname(arguments.kubelet_socket or "")
-    beside = os.path.join(os.path.dirname(folder), "device-plugins") if folder.endswith("pod-resources") else None
-    return str(arguments.device_plugin_dir) if arguments.device_plugin_dir else beside
+    """kubelet's --root-dir moves its pod-resources socket, and only in some distributions its plugins' too."""
+    beside = os.path.normpath(os.path.join(arguments.kubelet_socket or "/", "../../device-plugins"))
+    found = beside if arguments.kubelet_socket and os.path.exists(f"{beside}/kubelet.sock") else None
+    return str(arguments.device_plugin_dir) if arguments.device_plugin_dir else found
 
 
 class _OneLine(logging.Formatter):

@@ -25,7 +25,11 @@ def ids(inventory: Inventory, kind: str) -> dict[str, Device]:
 
 
 def advertised(
-    inventory: Inventory, kind: str, health: Mapping[str, Health], records: Mapping[str, Record] | None
+    inventory: Inventory,
+    kind: str,
+    health: Mapping[str, Health],
+    records: Mapping[str, Record] | None,
+    taken: Collection[str] = (),
 ) -> list[dict[str, Any]]:
     """A claimed card is unhealthy, since kubelet knows no other way to withhold one. So are all, without the ledger."""
     family, resource = inventory._families[kind], resource_name(inventory, kind)
@@ -34,11 +38,10 @@ def advertised(
         usable = (
             records is not None and family.probe.ready and getattr(health.get(device.id), "state", "") != "unhealthy"
         )
+        usable &= device.id not in taken
         if reservations.owner(PluginDevice(resource=resource, id=name)) not in (records or {}):
             spare[device.id] += 1
-            usable &= len(holdings.on(device)) + spare[
-                device.id
-            ] <= family.policy.replicas and not holdings.overlapping(device)
+            usable &= spare[device.id] <= holdings.room(device, family.policy.replicas)
         place = {} if device.numa_node is None else {"topology": {"nodes": [{"ID": device.numa_node}]}}
         found.append({"ID": name, "health": "Healthy" if usable else "Unhealthy", **place})
     return found

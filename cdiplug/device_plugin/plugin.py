@@ -7,13 +7,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import attrs
+
 from cdiplug.allocation import reservations
 from cdiplug.device import Device
 from cdiplug.device_plugin import offers
 from cdiplug.device_plugin.endpoint import Endpoint
 from cdiplug.errors import CdiplugError, HostError, InputError, RefusedError
 from cdiplug.files import StrPath
-from cdiplug.holders.join import PluginDevice
+from cdiplug.holders.join import PluginDevice, join
 from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger.records import Ledger, Record
@@ -34,7 +36,8 @@ class DevicePlugin:
         self._ledger = Ledger(watcher.host, watcher.config, state_dir)
         self._endpoints: dict[str, Endpoint] = {}  # By kind.
         self._unused_since: dict[Record, float] = {}
-        self._stopped = threading.Event()
+        self._taken: set[str] = set()  # Ids of devices that a VM or another plugin's pod has.
+        self._stopped, self._surveyed = threading.Event(), threading.Event()
         self._threads = [
             threading.Thread(target=self._repeat, args=job, name="cdiplug-kubelet", daemon=True)
             for job in (
@@ -82,6 +85,7 @@ class DevicePlugin:
             self._stopped.wait(pause())
 
     def _advertise(self, inventory: Inventory) -> None:
+        self._surveyed.wait(5)
         failure, records = None, None
         try:
             with self._ledger.open(write=False) as book:
@@ -98,7 +102,7 @@ class DevicePlugin:
                     self._folder, resource, partial(self._allocate, kind), partial(self._prefer, kind)
                 )
             if endpoint := self._endpoints.get(kind):
-                endpoint.publish(offers.advertised(inventory, kind, self._watcher.health(), records))
+                endpoint.publish(offers.advertised(inventory, kind, self._watcher.health(), records, self._taken))
                 try:
                     endpoint.keep_registered()
                 except HostError as error:
@@ -110,7 +114,11 @@ class DevicePlugin:
         """kubelet has no call to give a device back, so a reservation ends when listings have long shown no holder."""
         with self._ledger.open(write=False) as book:
             records = book.records
-        survey, now = Survey(inventory), time.monotonic()
+        try:
+            survey, now = Survey(inventory), time.monotonic()
+            self._taken = _taken_by_others(inventory, survey)
+        finally:
+            self._surveyed.set()
         unused = (record for record in records.values() if reservations.is_unused(record, survey))
         self._unused_since = {record: self._unused_since.get(record, now) for record in unused}
         if over := {
@@ -153,12 +161,27 @@ class DevicePlugin:
         for name in names:
             if (
                 name not in offered
+                or offered[name][1].id in self._taken
                 or getattr(self._watcher.health().get(offered[name][1].id), "state", "") == "unhealthy"
             ):
-                raise RefusedError(f"{name} is gone or unhealthy", "create the pod again")
+                raise RefusedError(f"{name} is gone, taken or unhealthy", "create the pod again")
         replies = [
             offers.allocation(inventory, [offered[name][1] for name in one.ids]) for one in request.container_requests
         ]
         reservations.reserve(self._ledger, inventory, dict(offered[name] for name in names))
         log.info("gave kubelet %s", ", ".join(f"{offered[name][1].name} ({name})" for name in names))
         return {"container_responses": replies}
+
+
+def _taken_by_others(inventory: Inventory, survey: Survey) -> set[str]:
+    ours = {
+        (offers.resource_name(inventory, kind), name)
+        for kind in inventory._families
+        for name in offers.ids(inventory, kind)
+    }
+    pods = (
+        attrs.evolve(pod, devices=tuple(one for one in pod.devices if (one.resource, one.id) not in ours))
+        for pod in survey.live_pods
+    )
+    machines = {key for key, holders in survey.holders.items() if any(holder.source == "vm" for holder in holders)}
+    return machines | {usage.id for usage in join(survey.cards, (), pods).usages if usage.users}

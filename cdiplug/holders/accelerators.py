@@ -1,12 +1,13 @@
 """Every accelerator function in sysfs, whatever its driver, with all the names that others know it by."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 from cdiplug.device import Device
 from cdiplug.errors import HostError
+from cdiplug.families.manager import Manager
 from cdiplug.host import pci
 from cdiplug.host.host import Host
 from cdiplug.inventory import Inventory
@@ -47,10 +48,11 @@ def accelerators(inventory: Inventory, *, parts: bool = False) -> list[Accelerat
     for family in inventory._families.values():
         for device in (*family.probe.devices, *family.probe.withheld):
             by_address.setdefault(device.pci, []).append(device)
+    managers = [family.manager for family in inventory._families.values()]
     partitions, found = _amd_partitions(host), []
     for function in pci.scan(host, *pci.survey(host).addresses):
         devices = by_address.pop(function.address, [])
-        kind = devices[0].kind if devices else _kind(inventory, function)
+        kind = devices[0].kind if devices else kind_of(managers, *function.ids)
         if kind or function.pci_class == "1200":
             card = Accelerator(id=function.address, pci=function.address, kind=kind, driver=function.driver)
             with contextlib.suppress(HostError):  # One broken card hides no other.
@@ -61,15 +63,12 @@ def accelerators(inventory: Inventory, *, parts: bool = False) -> list[Accelerat
     return found
 
 
-def _kind(inventory: Inventory, function: pci.Function) -> str | None:
-    for kind, family in inventory._families.items():
-        recognizes = getattr(family.manager, "recognizes", None)
-        if recognizes and recognizes(function.vendor, function.device, function.pci_class):
-            return kind
-    others = (
-        kind for vendor, start, kind in _OTHERS if vendor == function.vendor and function.pci_class.startswith(start)
-    )
-    return next(others, None)
+def kind_of(managers: Iterable[Manager], vendor: str, device: str, pci_class: str) -> str | None:
+    for manager in managers:
+        recognizes = getattr(manager, "recognizes", None)
+        if recognizes and recognizes(vendor, device, pci_class):
+            return manager.kind
+    return next((kind for maker, start, kind in _OTHERS if maker == vendor and pci_class.startswith(start)), None)
 
 
 def _function(host: Host, function: pci.Function, kind: str | None, partitions: list[str]) -> Accelerator:
@@ -117,7 +116,8 @@ def _with_devices(card: Accelerator, devices: Sequence[Device], parts: bool) -> 
 def _with_device(card: Accelerator, device: Device, nodes: Sequence[str]) -> Accelerator:
     names = (device.id, device.uuid, *(f"{device.kind}={name}" for name in device.names))
     handles = {*filter(None, names), *(path.rpartition("/")[2] for path in nodes)}
-    if device.part is not None:  # GKE's name for a MIG instance: its GPU's node, then its GPU instance.
+    if device.part is not None:  # Old drivers name a MIG instance by its GPU's UUID, and GKE by its node.
+        handles |= {f"{name}/{device.id.partition('/')[2]}" for name in card.handles if name.startswith("gpu-")}
         handles |= {f"{path[5:]}/{device.id.split('/')[1]}" for path in device.nodes if path.count("/") == 2}
     return attrs.evolve(
         card,

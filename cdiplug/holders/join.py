@@ -8,7 +8,7 @@ import attrs
 from cdiplug.address import pci_address, pci_order
 from cdiplug.holders.accelerators import Accelerator
 
-_ACCELERATOR_WORD = re.compile(r"gpu|dcu|hcu|xpu|npu|gaudi|ascend|mig-", re.IGNORECASE)
+ACCELERATOR_WORD = re.compile(r"gpu|gaudi|ascend|(?<![a-z])v?(dcu|hcu|xpu|npu|mig-)", re.IGNORECASE)
 _NVML = re.compile(r"(?:mig-)?(?:gpu|mig)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DASHED = re.compile(r"([0-9a-f]{4,8})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])(?:-|$)")
 
@@ -45,6 +45,7 @@ class Usage:
 class Joined:
     usages: tuple[Usage, ...]  # In address order.
     resource_names: tuple[str, ...]  # Of accelerators, placed or not.
+    unplaced: tuple[tuple[str, PluginDevice], ...]  # Live pods that hold accelerators, of which none could be placed.
 
 
 def join(
@@ -61,10 +62,14 @@ def join(
     cards = sorted(accelerators, key=lambda card: (pci_order(card.pci or "~" * 20), card.id))
     places, offered = _Places(cards), set(allocatable)
     holders: dict[PluginDevice, set[str]] = {device: set() for device in offered}
+    unplaced = set()
     claimants: dict[str, dict[str, set[str]]] = {card.id: {} for card in cards}  # By driver.
     for pod in (
         pod for pod in pods if (pod.devices or pod.dynamic) and (live is None or live(pod.namespace, pod.name))
     ):
+        own = [device for device in (*pod.devices, *pod.dynamic) if device.id != "all" and _names_accelerators(device)]
+        if own and not any(map(places.of, own)):
+            unplaced.add((f"{pod.namespace}/{pod.name}", min(own)))
         for device in pod.devices:
             holders.setdefault(device, set()).add(f"{pod.namespace}/{pod.name}")
         for device in pod.dynamic:
@@ -76,24 +81,35 @@ def join(
         placed = places.of(device)
         for card_id in placed:
             on[card_id].append(device)
-        if placed or _ACCELERATOR_WORD.search(device.resource) or _NVML.match(device.id.lower()):
+        if placed or _names_accelerators(device):
             names.add(device.resource)
 
     def usage(card: Accelerator) -> Usage:
         devices, dynamic = on[card.id], claimants[card.id]
         name = min((device.resource for device in devices), default=None)
         held = [device for device in devices if holders[device]]
+        users = set[str]().union(*(holders[device] for device in held), *dynamic.values())
         return Usage(
             id=card.id,
             resource_name=name or min(filter(None, dynamic), default=None),
             allocatable=sum(device in offered and device.resource == name for device in devices) if devices else None,
             healthy=all(device in offered for device in devices) if devices else None,
-            users=tuple(sorted(set[str]().union(*(holders[device] for device in held), *dynamic.values()))),
+            users=tuple(sorted(users)),
             contested=any(len(holders[device]) > 1 for device in held)
-            or (len({device.resource for device in held}) + bool(dynamic) > 1 and not _is_divided(card)),
+            or (
+                len({device.resource for device in held}) + bool(dynamic) > 1
+                and len(users) > 1
+                and not _is_divided(card)
+            ),
         )
 
-    return Joined(usages=tuple(map(usage, cards)), resource_names=tuple(sorted(names)))
+    return Joined(
+        usages=tuple(map(usage, cards)), resource_names=tuple(sorted(names)), unplaced=tuple(sorted(unplaced))
+    )
+
+
+def _names_accelerators(device: PluginDevice) -> bool:
+    return bool(ACCELERATOR_WORD.search(device.resource) or _NVML.match(device.id.lower()))
 
 
 def _is_divided(card: Accelerator) -> bool:
@@ -114,15 +130,17 @@ class _Places:
         if text.isascii() and text.isdigit():
             return self._numbered(device.resource, text)
         # Under WSL, card0 is Level-Zero's index. Another plugin's "card0" or "xpu0" need be no accelerator's.
-        plain = not device.resource.endswith("/dxg") and _ACCELERATOR_WORD.search(device.resource)
+        plain = not device.resource.endswith("/dxg") and ACCELERATOR_WORD.search(device.resource)
         guesses = _spellings(text) if plain else (guess for guess in _spellings(text) if len(guess) >= 12)
         return next((self._by_handle[guess] for guess in guesses if guess in self._by_handle), [])
 
     def _numbered(self, resource: str, number: str) -> list[str]:
         """An index or an IOMMU group, and any plugin may count from 0. So the resource's name decides first."""
-        worded = _ACCELERATOR_WORD.search(resource)
+        worded = ACCELERATOR_WORD.search(resource)
         cards = [card for card in self._cards if (card.kind or "?").partition(".")[0] in resource.lower()]
-        indexed = [card.id for card in cards if worded and str(card.index) == number]
+        # One vendor may have a GPU 0 and an NPU 0.
+        of_class = [card for card in cards if (card.kind or "?").rpartition("/")[2] in resource.lower()]
+        indexed = [card.id for card in of_class if str(card.index) == number]
         grouped = [card.id for card in (self._cards if worded else cards) if number in card.vfio_groups]
         return (
             (indexed or grouped)
@@ -139,6 +157,7 @@ def _spellings(text: str) -> list[str]:
         text,
         name,
         pci_address(name) or "",
+        re.sub(r"^mig-(gpu-[^/]+)/(\d+)/(\d+)$", r"\1/gi\2/ci\3", name),
         nvml[0].replace("mig-gpu-", "gpu-") if nvml else "",  # HAMi adds a slot; old MIG names have their GPU's UUID.
         "{}:{}:{}.{}".format(*dashed.groups()) if dashed else "",  # Intel's dynamic resources.
         name.partition("/")[0],  # nvidia0/vgpu1

@@ -11,6 +11,7 @@ from cdiplug.holders.holder import Holder
 from cdiplug.host import pci
 from cdiplug.host.host import Host
 
+AGENT = "proxmox"  # Of the claims that `vm attach` makes.
 _PROXMOX, _MAPPINGS = "/etc/pve/qemu-server", "/etc/pve/mapping/pci.cfg"
 _RESERVATIONS = "/run/qemu-server/pci-id-reservations"
 _LIBVIRT = ("/etc/libvirt/qemu", "/run/libvirt/qemu")
@@ -18,7 +19,7 @@ _LIBVIRT = ("/etc/libvirt/qemu", "/run/libvirt/qemu")
 
 class Use(NamedTuple):
     vm: str
-    target: str  # An address, one without its function for all of a slot, or an mdev's UUID.
+    target: str  # An address, or an mdev's UUID.
     mdev: bool = False
 
 
@@ -41,15 +42,45 @@ def holders(host: Host, cards: Sequence[Accelerator]) -> tuple[dict[str, list[Ho
                 errors[f"{folder}/{name}"] = HostError(f"{folder}/{name}: {error.message}", error.remedy)
     found: dict[str, list[Holder]] = {}
     for use in dict.fromkeys(uses):
-        slot = [use.target] if "." in use.target else [f"{use.target}.{function}" for function in range(8)]
         # A group has one owner, so a VM that has a card's audio function has the card too.
-        groups = (
-            set() if use.mdev else {host.link_name(f"{pci.path(address)}/iommu_group") for address in slot} - {None}
-        )
+        group = None if use.mdev else host.link_name(f"{pci.path(use.target)}/iommu_group")
         for card in cards:
-            if card.pci in slot or use.target in card.handles or card.iommu_group in groups:
+            if use.target in card.handles or (group is not None and group == card.iommu_group):
                 found.setdefault(card.id, []).append(Holder(source="vm", owner=use.vm, shared=use.mdev))
     return found, errors
+
+
+def has_proxmox(host: Host) -> bool:
+    try:
+        return host.stat(_PROXMOX) is not None
+    except HostError:
+        return False
+
+
+def is_gone(host: Host, vm: str) -> bool:
+    """Whether this host's own files prove that it has no such Proxmox VM."""
+    return has_proxmox(host) and not host.stat(f"{_PROXMOX}/{vm}.conf")
+
+
+def node_name(host: Host) -> str | None:
+    return host.link_name("/etc/pve/local") or (host.read("/etc/hostname") or "").partition(".")[0] or None
+
+
+def options_of(value: str) -> dict[str, str]:
+    """Proxmox's key=value,... in which one bare item means ``host``."""
+    items = (item.strip().rpartition("=") for item in value.split(",") if item.strip())
+    return {key or "host": text for key, _, text in items}
+
+
+def functions_of(paths: str) -> list[str]:
+    """The addresses in a list with semicolons. One without a function means all of its slot's."""
+    found = []
+    for path in paths.split(";"):
+        address = pci_address(path if "." in path else f"{path}.0")
+        if address is None:
+            raise HostError(f"{path!r} is not a PCI address", "correct it in Proxmox")
+        found += [address] if "." in path else [f"{address[:-1]}{function}" for function in range(8)]
+    return found
 
 
 def proxmox_devices(text: str) -> list[dict[str, str]]:
@@ -59,40 +90,32 @@ def proxmox_devices(text: str) -> list[dict[str, str]]:
         if line.startswith("["):
             counts = line.lower() == "[pending]"
         elif counts and (match := re.fullmatch(r"hostpci\d+\s*:(.*)", line)):
-            items = (item.strip().rpartition("=") for item in match[1].split(",") if item.strip())
-            found.append({key or "host": value for key, _, value in items})
+            found.append(options_of(match[1]))
     return found
 
 
 def _proxmox(host: Host, vm: str, text: str) -> Iterator[Use]:
-    for options in proxmox_devices(text):
-        paths = _mapped(host, vm, options["mapping"]) if "mapping" in options else options.get("host", "").split(";")
-        for path in paths:
-            address = pci_address(path if "." in path else f"{path}.0")
-            if address is None:
-                raise HostError(f"{path!r} is not a PCI address", "correct it with `qm set`")
-            yield Use(vm, address if "." in path else address[:-2], "mdev" in options)
+    is_template = re.search(r"(?m)^template: *1\s*$", text.partition("\n[")[0])  # It never starts.
+    for options in () if is_template else proxmox_devices(text):
+        mapped = "mapping" in options
+        for address in _mapped(host, vm, options["mapping"]) if mapped else functions_of(options.get("host", "")):
+            yield Use(vm, address, "mdev" in options)
 
 
 def _mapped(host: Host, vm: str, mapping: str) -> list[str]:
-    node = host.link_name("/etc/pve/local") or (host.read("/etc/hostname") or "").partition(".")[0]
-    pool, current = [], None
+    node, pool, current = node_name(host), [], None
     for line in (host.read(_MAPPINGS) or "").splitlines():
         if line[:1].strip():
             current = line.strip()
         elif current == mapping and line.strip().startswith("map "):
-            options = dict(item.partition("=")[::2] for item in line.strip()[4:].strip().split(","))
-            pool += [options.get("path", "").split(";")] if options.get("node") == node or not node else []
+            options = options_of(line.strip()[4:])
+            pool += [functions_of(options.get("path", ""))] if node in (None, options.get("node")) else []
     if len(pool) == 1:
         return pool[0]
     # Out of a pool, the VM has a card only while it runs, and then a reservation says which.
-    reserved = [
-        words[0] for words in map(str.split, (host.read(_RESERVATIONS) or "").splitlines()) if words[1:2] == [vm]
-    ]
-    running = host.stat(f"/run/qemu-server/{vm}.pid")
-    return [
-        path for entry in pool for path in entry if running and any(address.startswith(path) for address in reserved)
-    ]
+    lines = map(str.split, (host.read(_RESERVATIONS) or "").splitlines())
+    reserved = {words[0] for words in lines if words[1:2] == [vm] and host.stat(f"/run/qemu-server/{vm}.pid")}
+    return [address for entry in pool if reserved.intersection(entry) for address in entry]
 
 
 def _libvirt(_: Host, file: str, text: str) -> Iterator[Use]:

@@ -28,8 +28,14 @@ class Survey:
         self.holders: dict[str, list[Holder]] = {card.id: [] for card in self.cards}
         self.problems: list[Problem] = []
         self.complete = True
+        self.one_runtime = len(self._host._reachable("cri")) == 1
+        self.sees_proxmox = machines.has_proxmox(self._host)
         self.sandboxes: list[Sandbox] | None = None  # None where unknown, as is the next.
         self.held_by_pods: set[PluginDevice] | None = None
+        self.listed: set[PluginDevice] = set()  # By any pod: one whose sandbox is down may be about to get another.
+        self.live_pods: list[Pod] = []
+        self.listed_pods: set[str] = set()
+        self.unsure: set[str] = set()  # Accelerators that a pod may hold under an id that we cannot place.
         self.joined = self._from_kubelet(sandboxes)
         opened, blind = processes.holders(self._host, self.cards, inventory.config.ignored_processes)
         defined, errors = machines.holders(self._host, self.cards)
@@ -64,8 +70,17 @@ class Survey:
                 self.sandboxes = pod_resources.sandboxes(runtime)
         live = pod_resources.liveness(self.sandboxes or [])
         if pods is not None:
-            self.held_by_pods = {device for pod in pods if live(pod.namespace, pod.name) for device in pod.devices}
+            self.listed = {device for pod in pods for device in pod.devices}
+            self.live_pods = [pod for pod in pods if live(pod.namespace, pod.name)]
+            self.listed_pods = {f"{pod.namespace}/{pod.name}" for pod in pods}
+            self.held_by_pods = {device for pod in self.live_pods for device in pod.devices}
         joined = join(self.cards, allocatable, pods or (), live)
+        for pod, device in joined.unplaced:
+            message = f"{pod} holds {device.id[:80]} of {device.resource}, which is no known accelerator's name"
+            self.problems.append(Problem(kind=None, subject=pod, message=message, remedy="ask that plugin which it is"))
+            makers = [card for card in self.cards if (card.kind or "?").partition(".")[0] in device.resource]
+            alike = (card for card in self.cards if (card.kind or "?").rpartition("/")[2] in device.resource)
+            self.unsure.update(card.id for card in makers or alike)
         started = {sandbox.pod: sandbox.created for sandbox in self.sandboxes or () if sandbox.ready}
         for usage in joined.usages:
             self.holders[usage.id] += [
@@ -85,9 +100,8 @@ def _merged(holders: list[Holder]) -> list[Holder]:
     """A VM's definition and its process are one holder, and so are a container's processes."""
     found: dict[tuple[str, str], Holder] = {}
     for holder in holders:
-        first = found.setdefault((holder.source, holder.owner), holder)
+        key = holder.source, "".join(filter(str.isalnum, holder.owner))  # libvirt drops some characters in a cgroup.
+        first = found.setdefault(key, holder)
         since = min(filter(None, (first.since, holder.since)), default=None)
-        found[holder.source, holder.owner] = attrs.evolve(
-            first, since=since, shared=first.shared and (holder.shared or bool(holder.pid))
-        )
+        found[key] = attrs.evolve(first, since=since, shared=first.shared and (holder.shared or bool(holder.pid)))
     return [found[key] for key in sorted(found)]

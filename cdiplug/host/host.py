@@ -224,14 +224,19 @@ class Host:
         return self._source.levelzero(self._socket("levelzero"), query)
 
     def _socket(self, name: str) -> str | None:
-        """Where this process can reach a service: at the path given, else at a usual one that exists."""
-        for path in () if name in self._sockets else _SOCKETS[name]:
+        return next(iter(self._reachable(name)), None)
+
+    def _reachable(self, name: str) -> list[str]:
+        """Where this process can reach a service: at the path given, else at the usual ones that exist."""
+        if name in self._sockets:
+            return [self._sockets[name]]
+        found = []
+        for path in () if self._root is None else _SOCKETS[name]:
             try:
-                if self.stat(path):
-                    return self._local_path(path)
+                found += [f"{self._root}{real}"] if (real := self.resolve(path)) else []
             except HostError:
-                return None if self._root is None else self._root + path  # Hidden, as the call will say.
-        return self._sockets.get(name)
+                found.append(f"{self._root}{path}")  # Hidden from us, as the call will say.
+        return found
 
     def _local_path(self, path: str) -> str | None:
         """Where this process would write a path of the host. None for a replay, which has no place to write."""

@@ -31,7 +31,7 @@ _SCHEMA = (
         owner TEXT NOT NULL REFERENCES claims,
         device TEXT NOT NULL,       -- Its id.
         uuid TEXT NOT NULL,         -- Empty if unknown.
-        slot INTEGER NOT NULL,      -- From 0; a device has as many as its kind has replicas.
+        slot INTEGER NOT NULL,      -- From 0, as many as its kind has replicas. Below 0: a VM's.
         parent TEXT,
         name TEXT NOT NULL,         -- When it was claimed.
         PRIMARY KEY (device, uuid, slot)

@@ -110,6 +110,10 @@ class Ledger:
         with database.transaction(self.folder, write=write, timeout=self._timeout) as connection:
             yield Book(connection, self._host)
 
+    @property
+    def exists(self) -> bool:
+        return os.path.lexists(os.path.join(self.folder, database.FILE_NAME))
+
     def release(self, chosen: Callable[[Record], object]) -> list[Record]:
         """Remove the chosen claims, all or none, and return them."""
         if not os.path.lexists(self.folder):

@@ -4,28 +4,21 @@ import contextlib
 import os
 import time
 from collections.abc import Collection, Iterator
-from typing import Literal, NamedTuple
-
-import attrs
+from typing import NamedTuple
 
 from cdiplug.allocation import reservations
 from cdiplug.cdi import directory, transient
 from cdiplug.config import Config
 from cdiplug.files import StrPath, remove_file
+from cdiplug.finding import Finding
+from cdiplug.holders import machines
 from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger.records import Ledger, Record
 from cdiplug.specs import output_folder, write_specs
 
+_ATTACH_SECONDS = 120
 _PRUNE = "run `cdiplug prune --yes`"
-
-
-@attrs.frozen(kw_only=True)
-class Finding:
-    type: Literal["unaccounted", "dangling", "conflict", "stale-spec"]
-    subject: str
-    message: str
-    remedy: str
 
 
 class Claims(NamedTuple):
@@ -50,13 +43,22 @@ def dangling(claims: Claims, survey: Survey, config: Config) -> dict[str, Findin
     ready = {sandbox.id[:13] for sandbox in survey.sandboxes or () if sandbox.ready}
     listed = {sandbox.id[:13] for sandbox in survey.sandboxes or ()}
     # With two runtimes, a pod that this one does not list may be the other's.
-    sole = survey.sandboxes is not None and len({one.agent for one in claims.records.values() if _is_a_pods(one)}) == 1
+    agents = {one.agent for one in claims.records.values() if _is_a_pods(one)}
+    sole = survey.sandboxes is not None and len(agents) == 1 and survey.one_runtime
+    # A kubelet that has just started lists nothing, or only its static pods.
+    running = {sandbox.pod for sandbox in survey.sandboxes or () if sandbox.ready}
+    caught_up = survey.sandboxes is not None and running <= survey.listed_pods and bool(survey.joined.resource_names)
     for owner, record in claims.records.items():
-        sandbox = owner.rpartition("@")[2]
-        if _is_a_pods(record) and sandbox not in ready and (sole or sandbox in listed):
+        pod, _, sandbox = owner.rpartition("@")
+        elsewhere = "/".join(pod.split("/")[:2]) in survey.listed_pods - running
+        if _is_a_pods(record) and sandbox not in ready and (sandbox in listed or (sole and not elsewhere)):
             reasons.setdefault(owner, "its pod has stopped")
-        elif reservations.is_unused(record, survey) and record.created + config.kubelet_grace < time.time():
+        elif (
+            caught_up and reservations.is_unused(record, survey) and record.created + config.kubelet_grace < time.time()
+        ):
             reasons.setdefault(owner, "kubelet lists no pod that has it")
+        elif record.agent == machines.AGENT and _vm_has_let_go(record, survey):
+            reasons.setdefault(owner, "its VM is gone, or no longer has it")
     return {
         owner: Finding(
             type="dangling",
@@ -107,18 +109,30 @@ def prune(
 ) -> list[Finding]:
     """cdiplug's own dangling claims and orphaned specs. With ``remove``, those that were removed."""
     ledger = Ledger(inventory.host, inventory.config, state_dir)
-    claims = read_claims(ledger)
+    claims, existed = read_claims(ledger), ledger.exists  # A mistyped directory must not orphan every spec.
     survey = Survey(inventory, sandboxes=claims.need_sandboxes)
     found = dangling(claims, survey, inventory.config)
     if remove and found:  # A claim that has been renewed meanwhile is another record.
         released = ledger.release(lambda record: record.owner in found and record == claims.records[record.owner])
         found = {record.owner: found[record.owner] for record in released}
     # Under the lock, no claim's spec can be written between the look and the removal.
-    with ledger.open(write=remove and os.path.isdir(ledger.folder)) as book:
-        specs = [finding for finding in spec_findings(inventory, output_dir, book.records) if finding.remedy == _PRUNE]
+    with ledger.open(write=remove and existed) as book:
+        specs = [
+            finding
+            for finding in spec_findings(inventory, output_dir, book.records if existed else None)
+            if finding.remedy == _PRUNE
+        ]
         for finding in specs if remove else ():
             remove_file(finding.subject)
     return [*found.values(), *specs]
+
+
+def _vm_has_let_go(record: Record, survey: Survey) -> bool:
+    """A fresh claim may be ahead of its VM's config."""
+    vm, held = record.owner.rpartition("/")[2], {hold.device for hold in record.holds}
+    holders = (one for card in survey.cards if card.pci in held for one in survey.holders[card.id])
+    provable = survey.complete and survey.sees_proxmox and record.created + _ATTACH_SECONDS < time.time()
+    return provable and not any((one.source, one.owner) == ("vm", vm) for one in holders)
 
 
 def _is_a_pods(record: Record) -> bool:

@@ -11,15 +11,16 @@ from cdiplug.allocation.holdings import Holdings
 from cdiplug.device import Device, Problem
 from cdiplug.errors import HostError
 from cdiplug.files import StrPath
+from cdiplug.finding import Finding
 from cdiplug.health import Health
 from cdiplug.holders.accelerators import Accelerator
 from cdiplug.holders.holder import Holder
 from cdiplug.holders.join import Usage
+from cdiplug.holders.machines import AGENT as VM_AGENT
 from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger.records import Ledger, Record
 from cdiplug.status import leftovers
-from cdiplug.status.leftovers import Finding
 
 
 @attrs.frozen(kw_only=True)
@@ -84,7 +85,11 @@ def read_status(
         records = [claims.records[owner] for owner in holdings.owners_of(card.id, device)]
         holders = (*_claimants(records, usage), *survey.holders[card.id])
         reason = (
-            None if holders else _why_unavailable(inventory, card, device, usage, health, known and survey.complete)
+            None
+            if holders
+            else _why_unavailable(
+                inventory, card, device, usage, health, known and survey.complete and card.id not in survey.unsure
+            )
         )
         replicas = inventory._families[device.kind].policy.replicas if device else 1
         findings += _clashes(device.name if device else card.id, holders, records, usage, replicas)
@@ -131,7 +136,7 @@ def _why_unavailable(
         return next(own, "cdiplug does not offer it")
     if device and not inventory._families[device.kind].probe.ready:
         return "its driver is not ready"
-    return None if known else "a source of holders could not be read"
+    return None if known else "its holders are unknown; see the problems"
 
 
 def _clashes(
@@ -158,7 +163,7 @@ def _clashes(
     pods = len(usage.users) if len(claims) < len(records) else replicas * bool(usage.users)
     if (
         usage.contested
-        or (claims and len(claims) + pods > replicas)
+        or (claims and len({one.agent if one.agent == VM_AGENT else one.owner for one in claims}) + pods > replicas)
         or (whole and len(machines) > 1)
         or (any(not vm.shared for vm in strangers) and recorded)
     ):

@@ -34,6 +34,7 @@ FORMS = [
     ("gpu.intel.com/i915", "card9-0", VMD),
     ("npu.intel.com/accel", "accel0-2", NPU),
     (GPU, "tegra", None),
+    ("npu.intel.com/accel", "0", None),
     (GPU, "GPU-dddddddd-dddd-dddd-dddd-dddddddddddd", None),
     ("gpu.intel.com/dxg", "card9-0", None),
 ]
@@ -42,6 +43,7 @@ OTHERS = [
     ("intel.com/sriov", "0"),
     ("gpu.intel.com/monitoring", "all"),
     ("a.io/snd", "card9"),
+    ("squat.ai/uinput", "42"),
 ]
 
 
@@ -64,7 +66,9 @@ def test_other_plugins_ids_are_no_accelerators():
     assert (used(joined), joined.resource_names, len(joined.usages)) == ({}, (), 9)
 
 
-@pytest.mark.parametrize("name", [GPUS[3].mig_uuid(2), "nvidia1/gi9", f"{GPUS[3].address}/gi9/ci0"])
+@pytest.mark.parametrize(
+    "name", [GPUS[3].mig_uuid(2), "nvidia1/gi9", f"MIG-{GPUS[3].uuid}/9/0", f"{GPUS[3].address}/gi9/ci0"]
+)
 def test_a_mig_instance_is_found_among_its_siblings(name):
     joined = join(kubelet.accelerators(INVENTORY, parts=True), [device(GPU, name)], [])
     assert list(used(joined)) == [f"{GPUS[3].address}/gi9/ci0"]

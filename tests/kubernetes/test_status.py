@@ -8,7 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import cdiplug
+from cdiplug.allocation import reservations
+from cdiplug.device_plugin import offers, plugin
 from cdiplug.holders import machines
+from cdiplug.holders.survey import Survey
+from cdiplug.kubelet import PluginDevice
+from cdiplug.ledger.records import Ledger
 from tests.kubernetes.hosts import AUDIO, GPUS, MDEVS, VFIO, VGPU, varied
 from tests.sim import nvidia, samples
 
@@ -259,3 +264,42 @@ def test_without_the_runtimes_word_no_pod_is_called_gone(tmp_path):
     cdiplug.Allocator(inventory, tmp_path, agent="nri:x").claim("ns/a@a-id", "hygon.com/dcu:1")
     assert cdiplug.prune(inventory, tmp_path, remove=True) == []
     assert [problem.subject for problem in cdiplug.read_status(inventory, tmp_path).problems] == ["runtime"]
+
+
+def test_a_held_id_that_cannot_be_placed_frees_none_of_that_vendors_cards(server):
+    server.pods, server.dynamic = {"a": []}, {"a": [{"driver_name": "gpu.nvidia.com", "device_name": "gpu-0"}]}
+    status = cdiplug.read_status(inventory_of(samples.mixed_host(), server))
+    assert ([total.kind for total in status.totals if not total.free], len(status.problems)) == ([GPU], 1)
+
+
+@pytest.mark.parametrize(
+    ("pods", "sandboxes", "pruned"),
+    [({}, {"a": True}, 0), ({"a": [(GPU, FIRST)]}, {"a": False}, 0), ({"b": []}, {"b": True}, 1)],
+    ids=["kubelet is starting", "its sandbox is being recreated", "the pod has gone"],
+)
+def test_a_reservation_dangles_only_on_a_listing_that_can_be_believed(server, tmp_path, pods, sandboxes, pruned):
+    server.allocatable, server.pods, server.sandboxes = [(GPU, FIRST)], pods, sandboxes
+    inventory = inventory_of(samples.nvidia_host(), server)
+    ledger = Ledger(inventory.host, inventory.config, tmp_path)
+    reservations.reserve(ledger, inventory, {PluginDevice(resource=GPU, id=FIRST): inventory.devices[0]})
+    with mock.patch("time.time", return_value=time.time() + 100):
+        assert len(cdiplug.prune(inventory, tmp_path)) == pruned
+
+
+def test_a_mistyped_state_directory_orphans_no_spec(tmp_path):
+    (tmp_path / "cdiplug-claim_live.json").write_text("{}")
+    assert cdiplug.prune(samples.hygon_host().discover(), tmp_path / "typo", output_dir=tmp_path, remove=True) == []
+
+
+def test_the_device_plugin_withholds_what_vms_and_other_plugins_pods_have(server):
+    tree = samples.nvidia_host()
+    tree.file("/etc/pve/qemu-server/101.conf", f"hostpci0: {GPUS[1].address}")
+    tree.file("/etc/pve/qemu-server/900.conf", f"hostpci0: {GPUS[2].address}\ntemplate: 1")
+    server.pods = {"theirs": [("vendor.io/gpu", GPUS[0].uuid)], "ours": [(GPU, GPUS[2].address)]}
+    inventory = inventory_of(tree, server)
+    taken = plugin._taken_by_others(inventory, Survey(inventory))
+    assert [one["health"] for one in offers.advertised(inventory, GPU, {}, {}, taken)[:3]] == [
+        "Unhealthy",
+        "Unhealthy",
+        "Healthy",
+    ]

@@ -4,6 +4,7 @@
  *   load:SONAME       loaded, or the loader's complaint
  *   env:NAME          the value, or unset
  *   link:PATH         the link's target
+ *   stay:             prints nothing, and never ends
  *   write:PATH        written, or the error
  */
 #include <dlfcn.h>
@@ -26,6 +27,7 @@ static const char *check(const char *verb, const char *what) {
     static char buffer[256];
     unsigned major, minor;
     memset(buffer, 0, sizeof buffer);
+    if (!strcmp(verb, "stay:") && !fflush(stdout)) pause();
     if (!strncmp(verb, "open:", 5)) return try_open(what);
     if (!strncmp(verb, "load:", 5)) return dlopen(what, RTLD_NOW) ? "loaded" : dlerror();
     if (!strncmp(verb, "env:", 4)) return getenv(what) ? getenv(what) : "unset";

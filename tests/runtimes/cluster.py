@@ -47,20 +47,18 @@ class Cluster:
             ),
         }
         (self.folder / "kubelet.json").write_text(json.dumps(settings))
-        for name in ("pods", "k/device-plugins"):
-            (self.folder / name).mkdir(parents=True)
+        (self.folder / "pods").mkdir()
         for number, name in enumerate(KERNEL_SETTINGS):
             (self.folder / f"setting{number}").write_text("0")
             self.sandbox.run("mount", "--bind", self.folder / f"setting{number}", f"/proc/sys/{name}")
         for name in ("/var/lib", "/var/log"):
             self.sandbox.cover(name)
-        self.sandbox.run(
-            "mount", "--mkdir", "--bind", self.folder / "k/device-plugins", "/var/lib/kubelet/device-plugins"
-        )
+        self.sandbox.run("mount", "--mkdir", "-t", "tmpfs", "tmpfs", "/var/lib/kubelet")
         self.sandbox.run(needs.busybox(), "ip", "link", "set", "lo", "up")
         self.start_kubelet()
         (self.root / "etc/cdiplug").mkdir()
         (self.root / "etc/cdiplug/config.toml").write_text(SETTINGS)
+        options = (*options, "--device-plugin-dir=/var/lib/kubelet/device-plugins")  # Whatever its --root-dir.
         places = [f"--root={self.root}", f"--runtime-root={self.root}", f"--kubelet-socket={self.socket}"]
         command = [
             sys.executable,
@@ -97,9 +95,8 @@ class Cluster:
         name = f"pod{next(self._numbers)}"
         container = {"image": image.NAME, "imagePullPolicy": "Never"}
         containers = [
-            {**container, "name": "main", "command": ["/bin/check", *checks], "resources": {"limits": limits}}
+            {**container, "name": "main", "command": ["/bin/check", *checks, "stay:"], "resources": {"limits": limits}}
         ]
-        containers.append({**container, "name": "stays"})
         spec = {
             "hostNetwork": True,
             "restartPolicy": "OnFailure",

@@ -72,6 +72,7 @@ part podman-current conda "$into/podman-current" podman runc
 part containerd-1.7 debs trixie "$into/containerd-1.7" containerd
 part containerd-2 debs forky "$into/containerd-2" containerd docker.io docker-cli
 part kubelet conda "$into/kubelet" kubernetes-node=1.34
+part apiserver conda "$into/apiserver" kubernetes-server=1.34 etcd
 part systemd debs bookworm "$into/systemd" systemd libsystemd-shared libip4tc2 libkmod2 libapparmor1 libseccomp2
 part nvidia debs trixie "$into/nvidia" libcuda1 libnvidia-ml1 nvidia-smi libnvidia-ptxjitcompiler1 \
   libnvidia-cfg1 libnvcuvid1 libnvidia-encode1 libnvidia-glcore libnvidia-eglcore libglx-nvidia0 \

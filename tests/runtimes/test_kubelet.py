@@ -41,6 +41,7 @@ def test_a_pod_gets_both_cards_is_named_by_status_and_survives_a_restart_of_kube
         cluster.until(
             lambda: any(row.holders and row.holders[0].source == "kubelet" for row in cluster.status().devices)
         )
+    assert not cluster.rejected(name)
     cluster.delete(name)
     assert cluster.until(lambda: not cluster.allocator().claims())
 

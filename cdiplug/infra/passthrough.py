@@ -1,0 +1,133 @@
+"""Which of this host's cards a VM can be given, and what stands in the way of each of the others."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cdiplug import request
+from cdiplug.allocation.choice import of_model
+from cdiplug.allocation.holdings import Holdings
+from cdiplug.device import Device
+from cdiplug.errors import HostError, RefusedError
+from cdiplug.holders.accelerators import Accelerator, accelerators
+from cdiplug.holders.machines import options_of
+from cdiplug.holders.survey import Survey
+from cdiplug.host import pci
+from cdiplug.infra.clients import quiet
+from cdiplug.infra.proxmox import Wish, wishes
+from cdiplug.infra.proxmox_api import DeniedError, Proxmox
+from cdiplug.inventory import Inventory
+from cdiplug.ledger.records import Book
+
+
+class Situation:
+    """All that is slow to learn, read before the ledger is locked."""
+
+    def __init__(
+        self, inventory: Inventory, api: Proxmox, vm: Any, machines: Sequence[Any], mappings: Any, mdev: str | None
+    ) -> None:
+        self._inventory, self._vm, self._mdev = inventory, vm, mdev
+        self.cards = [card for card in accelerators(inventory) if card.pci]
+        self._survey, self._health = Survey(inventory), inventory.health()
+        if not self._survey.complete:
+            raise HostError(
+                f"no card is known to be free: {self._survey.problems[0].message}", self._survey.problems[0].remedy
+            )
+        self._wishes: list[Wish] = []
+        for _, found in wishes(api, [one for one in machines if one["node"] == vm["node"]], mappings, quiet):
+            if isinstance(found, HostError):
+                raise found
+            self._wishes += found
+        self._room: dict[str, int] = {}
+        for card in self.cards if mdev else ():
+            with contextlib.suppress(DeniedError):
+                types = api._get(f"nodes/{vm['node']}/hardware/pci/{card.pci}/mdev")
+                self._room.update((card.id, int(one["available"])) for one in types if one["type"] == mdev)
+
+    def choose(
+        self, wanted: request.Request, model: str | None, within: Sequence[str] | None, book: Book
+    ) -> list[Accelerator]:
+        cards = [card for card in self.cards if card.kind == wanted.kind and (within is None or card.pci in within)]
+        stand_ins = [Device(kind=wanted.kind, id=card.id, index=0, model=card.model) for card in cards]
+        ids = {device.id for device in of_model(stand_ins, model)}
+        name = request.spelling(wanted.name or "all")
+        cards = [
+            card for card in cards if card.id in ids and (name == "all" or {name, f"{card.kind}={name}"} & card.handles)
+        ]
+        holdings = Holdings(self._inventory.devices, book.records.values())
+        obstacles = {card.id: next(self._obstacles(card, book, holdings), None) for card in cards}
+        free, number = [card for card in cards if not obstacles[card.id]], wanted.number or max(len(cards), 1)
+        if len(free) < number:
+            reasons = "".join(f"; {key} {reason}" for key, reason in obstacles.items() if reason)
+            what = wanted.words + (f" ({model})" if model else "")
+            raise RefusedError(
+                f"asked for {what}; {len(cards)} present, {len(free)} free{reasons}", "see `cdiplug status`"
+            )
+        return sorted(free, key=lambda card: not _is_set_aside(card))[
+            :number
+        ]  # First those that are set aside for VMs.
+
+    def _obstacles(self, card: Accelerator, book: Book, holdings: Holdings) -> Iterator[str]:
+        family = self._inventory._families.get(card.kind or "")
+        excluded = (
+            {request.spelling(str(name).removeprefix(f"{card.kind}=")) for name in family.policy.exclude}
+            if family
+            else set()
+        )
+        if family and (
+            not family.policy.enabled or any({name, f"{card.kind}={name}"} & card.handles for name in excluded)
+        ):
+            yield "is excluded in the config"
+        members = [card.id] if self._mdev else self._group(card) or [card.id]
+        naming = [wish for wish in self._wishes if len(wish.choices) == 1 and set(wish.choices[0]) & set(members)]
+        for wish in (wish for wish in naming if not self._mdev or wish.mdev != self._mdev):
+            yield f"is in the {'config' if wish.in_force else 'pending config'} of VM {wish.vm['vmid']}"
+        sharers = set()
+        for owner in holdings.owners_of(
+            card.id, next((one for one in self._inventory.devices if one.id == card.id), None)
+        ):
+            if self._mdev and options_of(book.records[owner].request).get("mdev") == self._mdev:
+                sharers.add(owner.rpartition("/")[2])
+            else:
+                yield f"is claimed by {owner}"
+        for part in (part for part in self._survey.cards if part.pci == card.pci):
+            for holder in self._survey.holders[part.id]:
+                if not (self._mdev and holder.source == "vm"):
+                    yield f"is held by {holder.source} {holder.owner}"
+        if (reading := self._health.get(card.id)) and reading.state == "unhealthy":
+            yield f"is unhealthy ({'; '.join(reading.reasons)})"
+        if self._mdev:
+            # An mdev exists only while its VM runs, so those promised to stopped VMs still count as available.
+            running = {str(wish.vm["vmid"]) for wish in naming if wish.in_force and wish.vm.get("status") == "running"}
+            promised = (sharers | {str(wish.vm["vmid"]) for wish in naming}) - running
+            if self._room.get(card.id, 0) <= len(promised):
+                yield f"has no room for a {self._mdev}" if card.id in self._room else f"has no mdev type {self._mdev}"
+        else:
+            yield from self._group_obstacles(card, members, holdings)
+
+    def _group(self, card: Accelerator) -> list[str]:
+        return (
+            self._inventory.host.names(f"/sys/kernel/iommu_groups/{card.iommu_group}/devices")
+            if card.iommu_group
+            else []
+        )
+
+    def _group_obstacles(self, card: Accelerator, members: Sequence[str], holdings: Holdings) -> Iterator[str]:
+        """Starting the VM takes the whole group from the host. Bridges stay, and the card's other functions may go."""
+        host = self._inventory.host
+        if card.iommu_group is None:
+            yield "has no IOMMU group; switch the IOMMU on"
+        if host.read_int(f"{pci.path(card.pci)}/sriov_numvfs"):
+            yield "is split into virtual functions"
+        for address in (address for address in members if address != card.id):
+            driver, is_bridge = (
+                host.link_name(f"{pci.path(address)}/driver"),
+                (host.read(f"{pci.path(address)}/class") or "").startswith("0x0604"),
+            )
+            needed = driver and "vfio" not in driver and driver != "pci-stub" and address[:-1] != card.id[:-1]
+            if (needed and not is_bridge) or holdings.owners_of(address, None):
+                yield f"shares IOMMU group {card.iommu_group} with {address}, which the host needs ({driver})"
+
+
+def _is_set_aside(card: Accelerator) -> bool:
+    return "vfio" in (card.driver or "")

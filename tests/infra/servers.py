@@ -1,0 +1,352 @@
+"""Loopback servers. Proxmox and Nova cannot run here, so those two follow their documentation."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import requests
+import trustme
+
+from tests.runtimes.sandbox import wait_for
+
+SECRET = "0f5e2c1a-secret"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return unused.getsockname()[1]
+
+
+class Server:
+    """Subclasses have answer(method, path, values, headers), which gives a status, a reason and JSON data."""
+
+    def __init__(self, tls=None):
+        self.calls, self.failing, self.delay, owner = [], {}, 0, self
+        self.at_once = self.most_at_once = 0
+        self.lock = threading.Lock()
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version, disable_nagle_algorithm, wbufsize = "HTTP/1.1", True, -1
+
+            def do_GET(self):
+                url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+                reply = owner.handle(self.command, url.path, dict(parse_qsl(url.query or body)), self.headers)
+                self.close_connection = reply is None
+                if reply:
+                    data = json.dumps(reply[2]).encode()
+                    self.send_response(*reply[:2])
+                    self.send_header("Content-Type", "application/json")
+                    self.send_header("Content-Length", str(len(data)))
+                    self.end_headers()
+                    self.wfile.write(data)
+
+            do_PUT = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        ThreadingHTTPServer.request_queue_size = 64
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = lambda *_: None
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True, do_handshake_on_connect=False)
+        self.port = self._server.server_port
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle(self, method, path, values, headers):
+        """``failing`` maps a pattern to a status and reason, or to None for a reply that is lost on its way."""
+        with self.lock:
+            self.calls.append(call := f"{method} {path} {values.get('marker', '')}".strip())
+            self.at_once += 1
+            self.most_at_once = max(self.most_at_once, self.at_once)
+        time.sleep(self.delay)
+        with self.lock:
+            self.at_once -= 1
+            for pattern, failure in self.failing.items():
+                if re.search(pattern, call):
+                    return (
+                        (*failure, {"data": None}) if failure else self.answer(method, path, values, headers) and None
+                    )
+            return self.answer(method, path, values, headers)
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Proxmox(Server):
+    def __init__(self, folder):
+        authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        super().__init__(context)
+        self.env = {"PROXMOX_HOST": f"127.0.0.1:{self.port}", "PROXMOX_CA_FILE": str(folder / "ca.pem")}
+        self.env |= {"PROXMOX_TOKEN_ID": "ops@pve!cdiplug", "PROXMOX_TOKEN_SECRET": SECRET}
+        self.vms, self.hardware, self.mappings, self.mdevs, self.is_root = {}, {}, {}, {}, True
+
+    def vm(self, vmid, node="pve1", *, running=False, pending=None, **config):
+        self.vms[vmid] = {"node": node, "running": running, "config": config, "pending": pending or {}}
+        return self.vms[vmid]
+
+    def card(self, node, address, group, ids="10de:20b5", name="GA100 [A100 PCIe 80GB]", pci_class="030200"):
+        vendor, device = ids.split(":")
+        row = {"id": address, "vendor": f"0x{vendor}", "device": f"0x{device}", "class": f"0x{pci_class}"}
+        self.hardware.setdefault(node, []).append(row | {"device_name": name, "iommugroup": group})
+
+    def stop(self, vmid):
+        vm = self.vms[vmid]
+        self.vm(vmid, vm["node"], **{key: value for key, value in (vm["config"] | vm["pending"]).items() if value})
+
+    def answer(self, method, path, values, headers):
+        if headers["Authorization"] != f"PVEAPIToken=ops@pve!cdiplug={SECRET}":
+            return 401, "authentication failure", {"data": None}
+        words = path.split("/")[3:]
+        if method == "PUT":
+            return self._set(self.vms[int(words[3])], values)
+        return 200, "OK", {"data": self._read(words)}
+
+    def _read(self, words):
+        match words:
+            case ["nodes"]:
+                return [{"node": node} for node in self.hardware]
+            case ["cluster", "resources"]:
+                return [
+                    {
+                        "type": "qemu",
+                        "vmid": vmid,
+                        "name": f"vm{vmid}",
+                        "node": vm["node"],
+                        "uptime": 60 * vm["running"],
+                    }
+                    | {"status": "running" if vm["running"] else "stopped"}
+                    for vmid, vm in self.vms.items()
+                ]
+            case ["cluster", "mapping", "pci"]:
+                return [{"id": name, "map": entries} for name, entries in self.mappings.items()]
+            case ["nodes", node, "hardware", "pci"]:
+                return self.hardware[node]
+            case ["nodes", _, "hardware", "pci", address, "mdev"]:
+                return [{"type": name, "available": room} for name, room in self.mdevs.get(address, {}).items()]
+        vm = self.vms[int(words[3])]
+        if words[4] == "config":
+            return {key: value for key, value in (vm["config"] | vm["pending"]).items() if value} | {
+                "digest": _digest(vm)
+            }
+        return [
+            {"key": key}
+            | ({"value": vm["config"][key]} if key in vm["config"] else {})
+            | (
+                {}
+                if key not in vm["pending"]
+                else {"pending": vm["pending"][key]}
+                if vm["pending"][key]
+                else {"delete": 1}
+            )
+            for key in vm["config"] | vm["pending"]
+        ]
+
+    def _set(self, vm, values):
+        if values.pop("digest") != _digest(vm):
+            return 500, "checksum mismatch (file change by other user?)", {"data": None}
+        for key in (
+            key for key, value in values.items() if key != "delete" and "mapping=" not in value and not self.is_root
+        ):
+            return 500, f"only root can set '{key}' config for non-mapped devices", {"data": None}
+        vm["pending"] |= dict.fromkeys(values.pop("delete").split(",")) if "delete" in values else values
+        vm["pending"] = {key: value for key, value in vm["pending"].items() if value or key in vm["config"]}
+        if not vm["running"]:
+            vm["config"], vm["pending"] = (
+                {key: value for key, value in (vm["config"] | vm["pending"]).items() if value},
+                {},
+            )
+        return 200, "OK", {"data": None}
+
+
+def _digest(vm):
+    return hashlib.sha1(repr((vm["config"], vm["pending"])).encode()).hexdigest()
+
+
+class Nova(Server):
+    def __init__(self, page=1000):
+        super().__init__()
+        self.servers, self.page = [], page
+
+    def server(self, name, host, specs, status="ACTIVE", project="ours"):
+        fields = {"id": str(uuid.uuid5(uuid.NAMESPACE_DNS, name)), "name": name, "status": status, "tenant_id": project}
+        fields |= {"OS-EXT-SRV-ATTR:hypervisor_hostname": host, "OS-SRV-USG:launched_at": "2026-01-01T00:00:00.000000"}
+        self.servers.append(fields | {"flavor": {"original_name": "f", "extra_specs": specs}})
+        return fields["id"]
+
+    def answer(self, method, path, values, headers):
+        if not path.endswith("/servers/detail"):
+            links = [{"rel": "self", "href": f"http://127.0.0.1:{self.port}/v2.1/"}]
+            return (
+                200,
+                "OK",
+                {
+                    "version": {
+                        "id": "v2.1",
+                        "status": "CURRENT",
+                        "min_version": "2.1",
+                        "version": "2.96",
+                        "links": links,
+                    }
+                },
+            )
+        assert (method, headers["OpenStack-API-Version"], values["all_tenants"]) == ("GET", "compute 2.69", "1")
+        start = [server["id"] for server in self.servers].index(values["marker"]) + 1 if "marker" in values else 0
+        page = self.servers[start : start + self.page]
+        return (
+            200,
+            "OK",
+            {"servers": page} | ({"servers_links": [{"rel": "next", "href": "x"}]} if len(page) == self.page else {}),
+        )
+
+
+_PLACEMENT = """
+import sys
+from wsgiref.simple_server import make_server
+port = int(sys.argv.pop())
+from placement.wsgi.api import application
+make_server("127.0.0.1", port, application).serve_forever()
+"""
+
+
+class Placement:
+    def __init__(self, folder):
+        database = f"connection = sqlite:///{folder}/placement.db\nsync_on_startup = true\nsqlite_synchronous = false\n"
+        (folder / "placement.conf").write_text(f"[api]\nauth_strategy = noauth2\n[placement_database]\n{database}")
+        self.url, self._log = f"http://127.0.0.1:{(port := free_port())}", folder / "placement.log"
+        with self._log.open("w") as log:
+            env = {**os.environ, "OS_PLACEMENT_CONFIG_DIR": str(folder)}
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PLACEMENT, str(port)], env=env, stdout=log, stderr=log
+            )
+
+        def up():
+            with contextlib.suppress(requests.ConnectionError):
+                return requests.get(self.url, timeout=30).ok
+
+        wait_for(up, self._log.read_text, 60)
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()
+
+    def calls(self):
+        return self._log.read_text().count('HTTP/1.1" ')
+
+    def send(self, method, path, data=None):
+        headers = {"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.29"}
+        reply = requests.request(method, self.url + path, json=data, headers=headers, timeout=30)
+        assert reply.ok, reply.text
+
+    def provider(self, name, parent=None, **totals):
+        key = str(uuid.uuid5(uuid.NAMESPACE_DNS, name))
+        self.send("POST", "/resource_providers", {"name": name, "uuid": key, "parent_provider_uuid": parent})
+        for resource in (resource for resource in totals if resource.startswith("CUSTOM_")):
+            self.send("PUT", f"/resource_classes/{resource}")
+        inventories = {resource: {"total": total} for resource, total in totals.items()}
+        self.send(
+            "PUT",
+            f"/resource_providers/{key}/inventories",
+            {"resource_provider_generation": 0, "inventories": inventories},
+        )
+        return key
+
+    def allocate(self, consumer, provider, **resources):
+        owner = {"project_id": "ours", "user_id": "me", "consumer_generation": None}
+        self.send("PUT", f"/allocations/{consumer}", {"allocations": {provider: {"resources": resources}}, **owner})
+
+
+def clouds_yaml(folder, placement_url, nova):
+    endpoints = {
+        "placement_endpoint_override": placement_url,
+        "compute_endpoint_override": f"http://127.0.0.1:{nova.port}/v2.1",
+    }
+    cloud = {"auth_type": "admin_token", "auth": {"endpoint": placement_url, "token": "admin"}, **endpoints}
+    (folder / "clouds.yaml").write_text(json.dumps({"clouds": {"test": cloud}}))
+    return {"OS_CLIENT_CONFIG_FILE": str(folder / "clouds.yaml"), "OS_CLOUD": "test"}
+
+
+class ApiServer:
+    """The real kube-apiserver, on the real etcd."""
+
+    def __init__(self, programs, folder):
+        client, peer, port = (f"http://127.0.0.1:{free_port()}" for _ in range(3))
+        self.url, self._authority = port.replace("http", "https"), str(folder / "apiserver.crt")
+        (folder / "tokens").write_text(f"{SECRET},admin,1,system:masters\n")
+        trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.write_to_path(folder / "key")
+        etcd = [f"--data-dir={folder}/etcd", "--unsafe-no-fsync", f"--listen-peer-urls={peer}"]
+        etcd += [f"--{name}-client-urls={client}" for name in ("listen", "advertise")]
+        options = [f"--etcd-servers={client}", f"--cert-dir={folder}", f"--secure-port={port.rpartition(':')[2]}"]
+        options += ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
+        options += [f"--token-auth-file={folder}/tokens", "--service-account-issuer=test"]
+        options += [f"--service-account-{name}-file={folder}/key" for name in ("key", "signing-key")]
+        with (folder / "log").open("w") as log:
+            commands = (
+                [programs / "etcd", *etcd],
+                [programs / "kube-apiserver", *options, "--disable-admission-plugins=ServiceAccount"],
+            )
+            self._processes = [subprocess.Popen(command, stdout=log, stderr=log) for command in commands]
+        self._session = requests.Session()
+
+        def up():
+            with contextlib.suppress(OSError, AssertionError):
+                return self.send("GET", "namespaces/default")
+
+        wait_for(up, lambda: (folder / "log").read_text()[-2000:], 60)
+        self.kubeconfig = folder / "kubeconfig"
+        self.write_kubeconfig(self.kubeconfig, self._authority)
+
+    def write_kubeconfig(self, path, authority, token=SECRET):
+        cluster = {"server": self.url} | ({"certificate-authority": authority} if authority else {})
+        parts = {"cluster": cluster, "user": {"token": token}, "context": {"cluster": "a", "user": "a"}}
+        path.write_text(
+            json.dumps(
+                {f"{key}s": [{"name": "a", key: value}] for key, value in parts.items()} | {"current-context": "a"}
+            )
+        )
+
+    def close(self):
+        self._session.close()
+        for process in self._processes:
+            process.kill()
+            process.wait()
+
+    def send(self, method, path, data=None):
+        headers = {"Authorization": f"Bearer {SECRET}"} | (
+            {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+        )
+        reply = self._session.request(
+            method, f"{self.url}/api/v1/{path}", json=data, headers=headers, verify=self._authority, timeout=30
+        )
+        assert reply.ok, reply.text
+        return reply.json()
+
+    def node(self, name, capacity, allocatable=None, labels=None, **spec):
+        status = {"capacity": capacity, "allocatable": allocatable or capacity}
+        self.send("POST", "nodes", {"metadata": {"name": name, "labels": labels}, "spec": spec, "status": status})
+
+    def pod(self, name, node, *limits, init=(), phase=None):
+        def container(number, resources, **more):
+            return {"name": f"c{number}", "image": "x", "resources": {"limits": resources}, **more}
+
+        spec = {"nodeName": node, "containers": [container(*pair) for pair in enumerate(limits)]}
+        spec["initContainers"] = [
+            container(f"i{number}", resources, **more) for number, (resources, more) in enumerate(init)
+        ]
+        self.send("POST", "namespaces/default/pods", {"metadata": {"name": name}, "spec": spec})
+        if phase:
+            self.send("PATCH", f"namespaces/default/pods/{name}/status", {"status": {"phase": phase}})

@@ -1,0 +1,90 @@
+import contextlib
+import sys
+from unittest import mock
+
+import pytest
+
+from cdiplug import infra
+from tests.infra.servers import SECRET, ApiServer
+from tests.runtimes import needs
+
+GPU, XPU = "nvidia.com/gpu", "kunlunxin.com/xpu"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.closing(ApiServer(needs.part("apiserver") / "bin", tmp_path_factory.mktemp("api"))) as server:
+        server.node("a", {GPU: "4", "cpu": "64"}, labels={f"{GPU}.product": "NVIDIA-A100-80GB"})
+        server.node("b", {GPU: "4", "nvidia.com/gpumem": "80k"}, {GPU: "3"})
+        server.node("cordoned", {GPU: "8"}, unschedulable=True)
+        server.node("full", {XPU: "8"})
+        server.pod("two-containers", "a", {GPU: "1"}, {GPU: "1"})
+        server.pod("finished", "a", {GPU: "2"}, phase="Succeeded")
+        server.pod("waiting", None, {GPU: "8"})
+        server.pod("init", "b", {"cpu": "1"}, init=[({GPU: "1"}, {})])
+        server.pod("sidecar", "full", {XPU: "2"}, init=[({XPU: "1"}, {"restartPolicy": "Always"}), ({XPU: "7"}, {})])
+        yield server
+
+
+def test_allocatable_against_effective_requests_in_pages(cluster):
+    steps = []
+    with mock.patch("cdiplug.infra.kubernetes._PAGE", 3):
+        found = infra.kubernetes_capacity(kubeconfig=str(cluster.kubeconfig), progress=steps.append)
+    assert [(row.host, row.kind, row.total, row.in_use, row.unavailable, row.free) for row in found.totals] == [
+        ("a", GPU, 4, 2, 0, 2),
+        ("b", GPU, 4, 1, 1, 2),
+        ("cordoned", GPU, 8, 0, 8, 0),
+        ("full", XPU, 8, 8, 0, 0),
+    ]
+    assert (steps[:2], found.findings, found.partial) == (["3 nodes", "4 nodes"], (), False)
+    assert found.totals[0].users[0].name == "default/two-containers" and found.totals[0].users[0].since
+
+
+@pytest.mark.parametrize(
+    ("asked", "reason", "words"),
+    [
+        (f"{GPU}:2", "fits", "fits on a, b"),
+        ("a100: 2,", "fits", "fits on a"),
+        (f"{GPU}:3", "spread", "4 nvidia.com/gpu are free, at most 2 on one host"),
+        (f"{XPU}:1", "in-use", "of 8 kunlunxin.com/xpu, 8 are in use"),
+        ("amd.com/gpu:1", "none", "no host has any"),
+    ],
+)
+def test_fits_says_why_not(cluster, cli, asked, reason, words):
+    done = cli("capacity", "kubernetes", "--kubeconfig", cluster.kubeconfig, "--fits", asked, "--json")
+    fit = done.json()["fits"]
+    assert (done.status, fit["reason"], words in fit["message"]) == (int(reason != "fits"), reason, True)
+
+
+def test_the_table_and_holders_that_the_caller_does_not_know(cluster, cli, tmp_path):
+    (tmp_path / "known").write_text("\ufeffdefault/init\r\n default/sidecar \r\n")
+    done = cli("capacity", "kubernetes", "--kubeconfig", cluster.kubeconfig, "--known", tmp_path / "known")
+    assert (done.status, done.out.count("unaccounted"), "unaccounted: default/two-containers" in done.out) == (
+        1,
+        1,
+        True,
+    )
+    assert "[########........]" in done.out
+
+
+def test_a_page_that_fails_makes_it_partial_and_frees_nothing(cluster):
+    with mock.patch("cdiplug.infra.kubernetes._LIVE", "no.such.field=1"):
+        found = infra.kubernetes_capacity(kubeconfig=str(cluster.kubeconfig))
+    assert (found.partial, {row.free for row in found.totals}, found.fits(f"{GPU}:1").reason) == (True, {0}, "unknown")
+
+
+def test_tls_is_verified_and_no_secret_is_shown(cluster, cli, tmp_path):
+    cluster.write_kubeconfig(tmp_path / "no-ca", None)
+    (tmp_path / "broken").write_text(f"users: [token: {SECRET}\n  - }}")
+    for name, status, words in (("no-ca", 1, "CERTIFICATE_VERIFY_FAILED"), ("broken", 2, "cannot be used")):
+        done = cli("capacity", "kubernetes", "--kubeconfig", tmp_path / name, "-v")
+        assert (done.status, words in done.err, SECRET in done.err) == (status, True, False)
+
+
+@pytest.mark.parametrize(
+    ("platform", "module"), [("kubernetes", "kubernetes"), ("proxmox", "proxmoxer"), ("openstack", "openstack")]
+)
+def test_a_missing_extra_gives_its_install_command(cli, platform, module):
+    with mock.patch.dict(sys.modules, {module: None}):
+        done = cli("capacity", platform, "--sample=mixed")
+    assert (done.status, f"pip install '.[{platform}]'" in done.err) == (2, True)

@@ -1,0 +1,131 @@
+import contextlib
+import json
+
+import pytest
+
+from cdiplug import infra
+from cdiplug.infra import openstack
+from tests.infra.servers import Nova, Placement, clouds_yaml
+
+T4, GONE = "CUSTOM_PCI_10DE_1EB8", "99999999-0000-4000-8000-000000000000"
+
+
+@pytest.fixture(scope="module")
+def cloud(tmp_path_factory):
+    """h1 has GPUs to spare; h2's are all taken; h3 has no RAM left, so Placement's summaries leave it out."""
+    folder = tmp_path_factory.mktemp("cloud")
+    with contextlib.closing(Placement(folder)) as placement, contextlib.closing(Nova(page=3)) as nova:
+        hosts = {name: placement.provider(name, MEMORY_MB=1024) for name in ("h1", "h2", "h3")}
+        cards = {
+            name: placement.provider(f"{name}_0000:3B:00.0", hosts[name], **{T4: size})
+            for name, size in (("h1", 4), ("h2", 2))
+        }
+        placement.provider("h1_0000:5E:00.0", hosts["h1"], CUSTOM_PCI_15B3_101E=8)
+        virtual = placement.provider("h3_pci_0000_84_00_0", hosts["h3"], VGPU=8)
+        for name, host, alias, status in (
+            ("one", "h1", "t4gpu:1, mlx-vf:1", "ACTIVE"),
+            ("two", "h2", " t4gpu:2", "SHUTOFF"),
+        ):
+            placement.allocate(
+                nova.server(name, host, {"pci_passthrough:alias": alias}, status), cards[host], **{T4: int(host[1])}
+            )
+        placement.allocate(nova.server("desk", "h3", {"resources_gpu:VGPU": "2"}), virtual, VGPU=2)
+        placement.allocate(nova.server("ram", "h3", {"hw:numa_nodes": "1"}), hosts["h3"], MEMORY_MB=1024)
+        placement.allocate(GONE, virtual, VGPU=1)
+        nova.server("unrecorded", "h1", {"pci_passthrough:alias": "t4gpu:1"}, project="theirs")
+        nova.server("shelved", "h1", {"pci_passthrough:alias": "t4gpu:1"}, "SHELVED_OFFLOADED")
+        nova.server("no-valid-host", None, {"pci_passthrough:alias": "t4gpu:4"}, "ERROR")
+        nova.server("old", "h4", {"pci_passthrough:alias": "v100:2"})
+        with pytest.MonkeyPatch.context() as patch:
+            for key, value in clouds_yaml(folder, placement.url, nova).items():
+                patch.setenv(key, value)
+            yield nova
+
+
+@pytest.fixture
+def nova(cloud):
+    servers = list(cloud.servers)
+    yield cloud
+    cloud.servers, cloud.failing, cloud.calls, cloud.delay = servers, {}, [], 0
+
+
+def rows(found):
+    return [(row.host, row.kind, row.total, row.in_use, row.free) for row in found.totals]
+
+
+def findings(found):
+    return [(finding.type, finding.message.split()[0]) for finding in found.findings]
+
+
+def test_placements_totals_against_one_listing_with_full_hosts_included(nova):
+    found = infra.openstack_capacity()
+    assert rows(found) == [
+        ("h1", T4, 4, 2, 2),
+        ("h2", T4, 2, 2, 0),
+        ("h3", "VGPU", 8, 3, 5),
+        ("h4", "v100", None, 2, None),
+    ]
+    assert (findings(found), found.findings[1].subject, found.partial) == (
+        [("unaccounted", "unrecorded"), ("dangling", "VGPU")],
+        GONE,
+        False,
+    )
+    assert [found.fits(asked).reason for asked in ("t4gpu:2", "t4gpu:3", "VGPU:1,t4gpu:1", "v100:1")] == [
+        "fits",
+        "in-use",
+        "spread",
+        "unknown",
+    ]
+    assert sum("detail" in call for call in nova.calls) == 3
+
+
+def test_configured_totals_fill_in_and_partition(nova, cli):
+    options = [
+        "--total=h4:v100=4",
+        "--total=t4gpu=5",
+        f"--alias=t4gpu={T4}",
+        "--project=ours",
+        "--sample=mixed",
+        "--json",
+    ]
+    found = {
+        (row["host"], row["kind"]): (row["total"], row["free"])
+        for row in cli("capacity", "openstack", *options).json()["totals"]
+    }
+    assert found == {(None, T4): (5, 2), ("h3", "VGPU"): (8, 5), ("h4", "v100"): (4, 2)}
+
+
+@pytest.mark.parametrize("trouble", ["page", "cell"])
+def test_an_incomplete_listing_is_partial_and_calls_nothing_dangling(nova, trouble):
+    if trouble == "page":
+        nova.failing[nova.servers[5]["id"]] = 500, "Oops"
+    else:
+        nova.servers.append({"id": "in-a-dead-cell", "status": "UNKNOWN"})
+    found = infra.openstack_capacity(totals={"v100": 4})
+    assert (found.partial, findings(found), found.totals[0].free) == (True, [("unaccounted", "unrecorded")], 0)
+
+
+def test_a_slow_nova_meets_the_deadline(nova):
+    nova.delay = 1.5
+    assert infra.openstack_capacity(timeout=1).partial
+
+
+def test_every_form_of_a_flavors_request():
+    specs = {
+        "pci_passthrough:alias": "a:2 , b:1,a:1,",
+        "resources:VGPU": "1",
+        "resources2:VGPU": "2",
+        "resources:VCPU": "0",
+    }
+    assert openstack.requests(specs) == ({"a": 3, "b": 1}, {"VGPU": 3})
+
+
+def test_novas_published_samples(nova, capture):
+    nova.servers = [
+        one
+        for name in ("47", "69")
+        for one in json.loads(capture(f"platform/openstack/nova-servers-detail-2.{name}.json"))["servers"]
+    ]
+    assert [problem.message for problem in infra.openstack_capacity().problems] == [
+        "the flavors of 1 servers are not shown"
+    ]
