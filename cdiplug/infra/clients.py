@@ -1,7 +1,8 @@
 """What the platforms' adapters share."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any, TypeVar
@@ -25,6 +26,31 @@ def extra(module: str, name: str) -> Any:
     except ImportError as error:
         remedy = f"in a clone of cdiplug, run `pip install '.[{name}]'`"
         raise InputError(f"the extra cdiplug[{name}] is not installed ({error})", remedy) from error
+
+
+def within(timeout: float, call: Callable[[], _Out]) -> _Out:
+    """The clients' own timeouts are for each read, so a reply that trickles in would never meet them."""
+    outcome = Future[_Out]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="cdiplug-call", daemon=True)
+    thread.start()
+    thread.join(timeout)
+    if not outcome.done():
+        raise TimeoutError(f"there was no whole answer within {timeout:g} s")
+    return outcome.result()
+
+
+def cause(error: Exception) -> str:
+    """A client's error in words. One about a header quotes it, and with it the token."""
+    if "header" in str(error).lower():
+        return "a header is malformed; look for a line break in the token"
+    return str(error)
 
 
 def each(call: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[tuple[_In, _Out | HostError]]:

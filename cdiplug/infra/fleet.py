@@ -75,30 +75,31 @@ class Capacity:
             for total in totals:
                 free[name][total.host] += total.free or 0
         hosts = {host for counts in free.values() for host in counts}
-        if able := sorted(
-            host or "the cloud" for host in hosts if all(free[name][host] >= n for name, n in wanted.items())
-        ):
-            return Fit(fits=True, reason="fits", hosts=tuple(able), message=f"{request} fits on {', '.join(able[:8])}")
+        able = [host for host in hosts if all(free[name][host] >= number for name, number in wanted.items())]
+        # A whole cloud's total does not tell which host its cards are on.
+        if named := sorted(host or "the cloud" for host in able if host or wanted.total() == 1):
+            return Fit(
+                fits=True, reason="fits", hosts=tuple(named), message=f"{request} fits on {', '.join(named[:8])}"
+            )
 
         def no(reason: Literal["none", "in-use", "spread", "unknown"], why: str) -> Fit:
-            return Fit(fits=False, reason=reason, hosts=(), message=f"{request} does not fit: {why}")
+            verdict = "may not fit" if reason == "unknown" else "does not fit"
+            return Fit(fits=False, reason=reason, hosts=(), message=f"{request} {verdict}: {why}")
 
         if self.partial or any(total.total is None for totals in rows.values() for total in totals):
-            return no("unknown", "not as far as is known, but the report is partial or lacks a total")
+            return no("unknown", "the report is partial, or lacks a total")
         for name, number in wanted.items():
             present, used = (sum(getattr(total, key) for total in rows[name]) for key in ("total", "in_use"))
             idle = free[name].total()
             rest = max(present - used - idle, 0)
             if not present:
-                return no(
-                    "none",
-                    f"no host has any {name}; there are: {', '.join(sorted({t.kind for t in self.totals})) or 'none'}",
-                )
+                kinds = ", ".join(sorted({total.kind for total in self.totals})) or "none"
+                hint = " (an alias that no server uses needs --alias)" if "CUSTOM_" in kinds else ""
+                return no("none", f"no host has any {name}; there are: {kinds}{hint}")
             if idle < number:
-                return no(
-                    "in-use",
-                    f"of {present} {name}, {used} are in use, {rest} unavailable and {idle} free",
-                )
+                return no("in-use", f"of {present} {name}, {used} are in use, {rest} unavailable and {idle} free")
+        if any(counts[None] for counts in free.values()):
+            return no("unknown", "enough is free, but a total for the whole cloud does not tell on which hosts")
         most = ", ".join(
             f"{counts.total()} {name} are free, at most {max(counts.values())} on one host"
             for name, counts in free.items()
@@ -155,7 +156,6 @@ def report(totals: Iterable[Total], findings: Iterable[Finding], problems: Itera
 
 
 def _is_of(row: Total, name: str) -> bool:
-    words = re.findall(r"[\w.+]+", name.casefold())
-    return name.casefold() == row.kind.casefold() or (
-        bool(words) and set(words) <= set(re.findall(r"[\w.+]+", (row.model or "").casefold()))
-    )
+    """A MIG slice's model has its card's in it, but is no such card."""
+    asked, has = (set(re.findall(r"[\w.+]+", text.casefold())) for text in (name, row.model or ""))
+    return name.casefold() == row.kind.casefold() or (bool(asked) and asked <= has and "mig" not in has - asked)

@@ -10,7 +10,7 @@ from cdiplug.device import Problem
 from cdiplug.errors import HostError, InputError
 from cdiplug.holders.join import ACCELERATOR_WORD
 from cdiplug.infra import fleet
-from cdiplug.infra.clients import Progress, extra, quiet, seconds
+from cdiplug.infra.clients import Progress, cause, extra, quiet, seconds, within
 
 _PAGE = 500
 _LIVE = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
@@ -110,19 +110,20 @@ def _api(kubeconfig: str | None, context: str | None) -> Any:
 
 
 def _listed(call: Callable[..., Any], what: str, timeout: float, progress: Progress, **query: str) -> Iterator[Any]:
+    def fetch() -> Any:
+        # The client's own models would take three times as long.
+        return json.loads(call(limit=_PAGE, _preload_content=False, _request_timeout=(timeout, timeout), **query).data)
+
     number = 0
     while True:
         try:
-            # The client's own models would take three times as long.
-            page = json.loads(
-                call(limit=_PAGE, _preload_content=False, _request_timeout=(timeout, timeout), **query).data
-            )
+            page = within(timeout, fetch)
             items, token = page["items"], page["metadata"].get("continue")
         except Exception as error:
             why = (
                 f"{error.status} {error.reason}"
                 if hasattr(error, "status") and hasattr(error, "reason")
-                else str(error)
+                else cause(error)
             )
             remedy = f"check the cluster's address and CA, and that the user may list {what}"
             raise HostError(f"listing {what} failed after {number}: {why[:300]}", remedy) from None

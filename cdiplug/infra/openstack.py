@@ -1,25 +1,19 @@
 """Placement's totals against one listing of Nova's servers."""
 
 import contextlib
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from cdiplug.device import Problem
 from cdiplug.errors import HostError
 from cdiplug.finding import Finding
-from cdiplug.holders.join import ACCELERATOR_WORD
-from cdiplug.infra import fleet
+from cdiplug.infra import flavors, fleet
 from cdiplug.infra.clients import Progress, each, quiet, seconds
+from cdiplug.infra.flavors import Use
 from cdiplug.infra.openstack_api import Cloud, Stock
 
-_HOST = "OS-EXT-SRV-ATTR:hypervisor_hostname"
-_VENDORS = re.compile(r"CUSTOM_PCI_(10DE|1002|1D94|1D22|2057|1DA3)_|NVIDIA")  # Intel and Huawei make network cards too.
-_NOT_AN_ACCELERATOR = re.compile(r"nic|eth|mlx|sriov|qat|nvme", re.IGNORECASE)
 _MOVING = ("RESIZE", "VERIFY_RESIZE", "MIGRATING")
-
-_Use = dict[tuple[str, str], list[tuple[Any, int]]]  # By host and type: servers, and how many each has.
 
 
 def openstack_capacity(
@@ -49,76 +43,43 @@ def openstack_capacity(
                 raise
             problems.append(Problem.of(None, "servers", error))
             listed = False
-        if hidden := [server for server in servers if "extra_specs" not in server.get("flavor", ())]:
-            message = f"the flavors of {len(hidden)} servers are not shown"
+        unseen = [one for one in servers if flavors.HOST not in one or "extra_specs" not in one.get("flavor", ())]
+        if unseen:
+            message = f"the flavors or hosts of {len(unseen)} servers are not shown"
             problems.append(
                 Problem(kind=None, subject="servers", message=message, remedy="check Nova's cells and policy")
             )
-        named = {*(aliases or {}).values(), *(key.rpartition(":")[2] for key in totals)}
-        classes = {**_inferred(servers, stock), **(aliases or {})}
-        stock = [one for one in stock if _is_accelerator(one.resource, named)]
-        use = _use(servers, classes, named)
-        findings = list(_findings(api, stock, use, servers, listed and not hidden, problems))
+        whole = listed and not unseen
+        named = {*(aliases or {}).values(), *(key.rpartition(":")[2] for key in totals), *flavors.own_names(stock)}
+        stock = [one for one in stock if flavors.is_accelerator(one.resource, named)]
+        classes = {**flavors.inferred(servers, stock), **(aliases or {})}
+        use = flavors.use_of(servers, classes, named)
+        findings = list(_findings(api, stock, use, servers, whole, problems))
     configured = {(key.rpartition(":")[0] or None, key.rpartition(":")[2]): size for key, size in totals.items()}
     configured = {(host, classes.get(name, name)): size for (host, name), size in configured.items()}
-    return fleet.report(_totals(stock, use, configured, classes, project, listed and not hidden), findings, problems)
+    doubts = _doubts(stock, use, configured)
+    rows = _totals(stock, use, configured, classes, project, whole, {doubt.subject for doubt in doubts})
+    return fleet.report(rows, findings, [*problems, *doubts])
 
 
-def requests(specs: Mapping[str, str]) -> tuple[Counter[str], Counter[str]]:
-    """What a flavor asks for: by PCI alias, and by resource class in any request group."""
-    by_alias, by_class = Counter[str](), Counter[str]()
-    for item in filter(str.strip, specs.get("pci_passthrough:alias", "").split(",")):
-        name, _, count = map(str.strip, item.partition(":"))
-        by_alias[name] += int(count) if count.isdecimal() else 1
-    for key, count in specs.items():
-        if (match := re.fullmatch(r"resources[\w-]{0,64}:(\w+)", key)) and str(count).strip().isdecimal():
-            by_class[match[1]] += int(count)
-    return by_alias, +by_class
-
-
-def _holding(servers: Iterable[Any]) -> Iterator[tuple[Any, Counter[str], Counter[str]]]:
-    """A stopped or failed server keeps its devices. One without a host has none."""
-    for server in servers:
-        if server.get(_HOST) and server.get("status") not in ("DELETED", "SHELVED_OFFLOADED"):
-            yield server, *requests(server.get("flavor", {}).get("extra_specs") or {})
-
-
-def _is_accelerator(resource: str, named: Collection[str]) -> bool:
-    return resource in named or bool(ACCELERATOR_WORD.search(resource) or _VENDORS.search(resource))
-
-
-def _inferred(servers: Sequence[Any], stock: Sequence[Stock]) -> dict[str, str]:
-    """An alias's class is the one PCI class that is in use on all of its servers' hosts, if there is just one."""
-    on_host: dict[str, set[str]] = {}
-    for one in stock:
-        if one.resource.startswith("CUSTOM_PCI_") or (
-            one.resource.startswith("CUSTOM_") and _is_accelerator(one.resource, ())
-        ):
-            on_host.setdefault(one.host, set()).update([one.resource] if one.used else [])
-    candidates: dict[str, set[str]] = {}
-    for server, by_alias, _ in _holding(servers):
-        for alias in by_alias if on_host.get(server[_HOST]) else ():
-            if not _NOT_AN_ACCELERATOR.search(alias):
-                candidates[alias] = candidates.get(alias, on_host[server[_HOST]]) & on_host[server[_HOST]]
-    return {alias: found.pop() for alias, found in candidates.items() if len(found) == 1}
-
-
-def _use(servers: Sequence[Any], classes: Mapping[str, str], named: Collection[str]) -> _Use:
-    use: _Use = {}
-    for server, by_alias, by_class in _holding(servers):
-        counts = Counter({name: count for name, count in by_class.items() if _is_accelerator(name, named)})
-        for alias, count in by_alias.items():
-            if alias in named or (
-                _is_accelerator(classes[alias], named) if alias in classes else not _NOT_AN_ACCELERATOR.search(alias)
-            ):
-                counts[classes.get(alias, alias)] += count
-        for name, count in counts.items():
-            use.setdefault((server[_HOST], name), []).append((server, count))
-    return use
+def _doubts(stock: Sequence[Stock], use: Use, configured: Collection[tuple[str | None, str]]) -> list[Problem]:
+    """An alias of no known class, on a host whose cards Placement counts, may be holding those very cards."""
+    counted = {one.host for one in stock if one.resource.startswith("CUSTOM_")}
+    known = {one.resource for one in stock} | {name for _, name in configured}
+    return [
+        Problem(
+            kind=None,
+            subject=host,
+            message=f"{name} is in use on {host}, and may be one of the types that Placement counts there",
+            remedy=f"give --alias {name}=CLASS, or else --total {host}:{name}=N",
+        )
+        for host, name in sorted(use)
+        if host in counted and name not in known
+    ]
 
 
 def _findings(
-    api: Cloud, stock: Sequence[Stock], use: _Use, servers: Sequence[Any], whole: bool, problems: list[Problem]
+    api: Cloud, stock: Sequence[Stock], use: Use, servers: Sequence[Any], whole: bool, problems: list[Problem]
 ) -> Iterator[Finding]:
     """Allocations are fetched only where the two sides' counts differ, so a sound cloud costs no further call."""
     recorded, tracked = Counter[tuple[str, str]](), {one.resource for one in stock}
@@ -136,9 +97,15 @@ def _findings(
             consumers[one.host, one.resource] |= found.keys()
     # While a server moves, its old host's allocation is under the migration's id.
     provable = whole and not any(server.get("status") in _MOVING for server in servers)
-    existing = {server["id"] for server in servers}
+    suspects = set().union(*consumers.values()) - {server["id"] for server in servers} if provable else set()
+    gone = set()
+    for key, answer in each(api.is_gone, sorted(suspects)):
+        if isinstance(answer, HostError):
+            problems.append(Problem.of(None, key, answer))
+        elif answer:
+            gone.add(key)
     for (host, resource), ids in sorted(consumers.items()):
-        for key in sorted(ids - existing) if provable else ():
+        for key in sorted(ids & gone):
             message = f"{resource} on {host} is allocated to {key}, and there is no such server"
             yield Finding(type="dangling", subject=key, message=message, remedy="run `nova-manage placement audit`")
         for server, count in use.get((host, resource), ()):
@@ -154,11 +121,12 @@ def _findings(
 
 def _totals(
     stock: Sequence[Stock],
-    use: _Use,
+    use: Use,
     configured: Mapping[tuple[str | None, str], int],
     classes: Mapping[str, str],
     project: str | None,
     whole: bool,
+    doubtful: Collection[str],
 ) -> Iterator[fleet.Total]:
     def place(host: str, name: str) -> tuple[str | None, str]:
         return (None, name) if (None, name) in configured and (host, name) not in configured else (host, name)
@@ -178,6 +146,5 @@ def _totals(
         size = configured.get(key, sizes.get(key))
         model = " ".join(sorted(alias for alias, resource in classes.items() if resource == key[1])) or None
         # Placement counts use by itself. Against a configured total, only a whole listing shows what is free.
-        yield fleet.total(
-            *key, model, size=size, usable=size if whole or key in sizes else 0, users=found, used=used[key]
-        )
+        sure = key[0] not in doubtful if key in sizes else whole
+        yield fleet.total(*key, model, size=size, usable=size if sure else 0, users=found, used=used[key])

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from cdiplug.device import Problem
 from cdiplug.errors import HostError, InputError
-from cdiplug.infra.clients import Progress, each, extra
+from cdiplug.infra.clients import Progress, cause, each, extra, within
 
 
 class Stock(NamedTuple):
@@ -18,11 +18,12 @@ class Stock(NamedTuple):
     resource: str
     capacity: int
     used: int
+    nested: bool  # On a part of the host, as cards are. Ironic's classes are on the host itself.
 
 
 class Cloud:
     def __init__(self, name: str | None, timeout: float, progress: Progress) -> None:
-        openstack, self._progress = extra("openstack", "openstack"), progress
+        openstack, self._timeout, self._progress = extra("openstack", "openstack"), timeout, progress
         try:
             self._connection = openstack.connect(cloud=name or os.environ.get("OS_CLOUD"), api_timeout=timeout)
         except Exception as error:
@@ -45,8 +46,9 @@ class Cloud:
                 amounts[uuid] = found
         self._progress(f"{len(providers)} providers")
         roots = {uuid: providers.get(one.get("root_provider_uuid"), one)["name"] for uuid, one in providers.items()}
+        nested = {uuid for uuid, one in providers.items() if one.get("parent_provider_uuid")}
         return [
-            Stock(uuid, roots[uuid], resource, amount["capacity"], amount["used"])
+            Stock(uuid, roots[uuid], resource, amount["capacity"], amount["used"], uuid in nested)
             for uuid, classes in amounts.items()
             for resource, amount in classes.items()
         ]
@@ -74,6 +76,10 @@ class Cloud:
                 return
             query = f"&marker={quote(reply['servers'][-1]['id'])}"  # Not the link, which would take our token anywhere.
 
+    def is_gone(self, server: str) -> bool:
+        """A listing proves nothing: it may skip a cell that is down, or be older than the server."""
+        return self._get("compute", f"/servers/{quote(server)}", "2.47", tolerate=404) is None
+
     def _amounts(self, uuid: str) -> dict[str, dict[str, int]]:
         inventories = self._placement(f"/resource_providers/{quote(uuid)}/inventories", "inventories")
         usages = self._placement(f"/resource_providers/{quote(uuid)}/usages", "usages") if inventories else {}
@@ -93,13 +99,17 @@ class Cloud:
 
     def _get(self, service: str, path: str, version: str, tolerate: int | None = None) -> Any:
         remedy = "check the cloud's endpoints and CA, and that the user is an administrator"
+        options = {
+            "headers": {"OpenStack-API-Version": f"{service} {version}"},
+            "raise_exc": False,
+            "connect_retries": 0,
+        }
         try:
-            headers = {"OpenStack-API-Version": f"{service} {version}"}
-            reply = getattr(self._connection, service).get(path, headers=headers, raise_exc=False, connect_retries=0)
+            reply = within(self._timeout, lambda: getattr(self._connection, service).get(path, **options))
             if reply.status_code == 200:
                 return reply.json()
         except Exception as error:
-            raise HostError(f"{service} failed on {path}: {str(error)[:300]}", remedy) from None
+            raise HostError(f"{service} failed on {path}: {cause(error)[:300]}", remedy) from None
         if reply.status_code != tolerate:
             raise HostError(f"{service} answered {reply.status_code} to {path}", remedy)
         return None

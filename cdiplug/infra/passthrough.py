@@ -1,7 +1,7 @@
 """Which of this host's cards a VM can be given, and what stands in the way of each of the others."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from cdiplug import request
@@ -10,7 +10,7 @@ from cdiplug.allocation.holdings import Holdings
 from cdiplug.device import Device
 from cdiplug.errors import HostError, RefusedError
 from cdiplug.holders.accelerators import Accelerator, accelerators
-from cdiplug.holders.machines import options_of
+from cdiplug.holders.machines import AGENT, options_of
 from cdiplug.holders.survey import Survey
 from cdiplug.host import pci
 from cdiplug.infra.clients import quiet
@@ -63,11 +63,27 @@ class Situation:
             raise RefusedError(
                 f"asked for {what}; {len(cards)} present, {len(free)} free{reasons}", "see `cdiplug status`"
             )
-        return sorted(free, key=lambda card: not _is_set_aside(card))[
-            :number
-        ]  # First those that are set aside for VMs.
+        return sorted(free, key=_is_the_hosts)[:number]
 
-    def _obstacles(self, card: Accelerator, book: Book, holdings: Holdings) -> Iterator[str]:
+    def confirm(self, addresses: Collection[str], book: Book) -> None:
+        """Cards that an earlier run claimed, and did not get into the config, may have gone to another VM since."""
+        vmid = str(self._vm["vmid"])
+        others = [record for record in book.records.values() if record.owner != f"{AGENT}/{vmid}"]
+        holdings, cards = Holdings(self._inventory.devices, others), {card.id: card for card in self.cards}
+        for address in addresses:
+            reasons = self._obstacles(cards[address], book, holdings, vmid) if address in cards else iter(["is gone"])
+            if reason := next(reasons, None):
+                raise RefusedError(
+                    f"{address} is claimed for VM {vmid}, but {reason}", f"run `cdiplug vm detach {vmid}`, then attach"
+                )
+
+    def is_one_card(self, functions: Collection[str]) -> bool:
+        """Whether a mapping's entry has one accelerator, and beside it only such parts as its audio."""
+        slots = {address[:-1] for address in functions}
+        return len(slots) == 1 and len({card.pci for card in self.cards} & set(functions)) == 1
+
+    def _obstacles(self, card: Accelerator, book: Book, holdings: Holdings, but: str = "") -> Iterator[str]:
+        """``but`` is a VM that is in nobody's way."""
         family = self._inventory._families.get(card.kind or "")
         excluded = (
             {request.spelling(str(name).removeprefix(f"{card.kind}=")) for name in family.policy.exclude}
@@ -80,6 +96,7 @@ class Situation:
             yield "is excluded in the config"
         members = [card.id] if self._mdev else self._group(card) or [card.id]
         naming = [wish for wish in self._wishes if len(wish.choices) == 1 and set(wish.choices[0]) & set(members)]
+        naming = [wish for wish in naming if str(wish.vm["vmid"]) != but]
         for wish in (wish for wish in naming if not self._mdev or wish.mdev != self._mdev):
             yield f"is in the {'config' if wish.in_force else 'pending config'} of VM {wish.vm['vmid']}"
         sharers = set()
@@ -92,15 +109,15 @@ class Situation:
                 yield f"is claimed by {owner}"
         for part in (part for part in self._survey.cards if part.pci == card.pci):
             for holder in self._survey.holders[part.id]:
-                if not (self._mdev and holder.source == "vm"):
+                if holder.source != "vm" or not (self._mdev or holder.owner == but):
                     yield f"is held by {holder.source} {holder.owner}"
         if (reading := self._health.get(card.id)) and reading.state == "unhealthy":
             yield f"is unhealthy ({'; '.join(reading.reasons)})"
         if self._mdev:
             # An mdev exists only while its VM runs, so those promised to stopped VMs still count as available.
-            running = {str(wish.vm["vmid"]) for wish in naming if wish.in_force and wish.vm.get("status") == "running"}
-            promised = (sharers | {str(wish.vm["vmid"]) for wish in naming}) - running
-            if self._room.get(card.id, 0) <= len(promised):
+            waiting = {(wish.vm["vmid"], wish.slot) for wish in naming if not wish.is_live}
+            only_claimed = sharers - {str(wish.vm["vmid"]) for wish in naming}
+            if self._room.get(card.id, 0) <= len(waiting) + len(only_claimed):
                 yield f"has no room for a {self._mdev}" if card.id in self._room else f"has no mdev type {self._mdev}"
         else:
             yield from self._group_obstacles(card, members, holdings)
@@ -129,5 +146,6 @@ class Situation:
                 yield f"shares IOMMU group {card.iommu_group} with {address}, which the host needs ({driver})"
 
 
-def _is_set_aside(card: Accelerator) -> bool:
-    return "vfio" in (card.driver or "")
+def _is_the_hosts(card: Accelerator) -> bool:
+    """As against one that is set aside for VMs."""
+    return "vfio" not in (card.driver or "")

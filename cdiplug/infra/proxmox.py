@@ -13,26 +13,32 @@ from cdiplug.holders.accelerators import kind_of
 from cdiplug.holders.machines import options_of
 from cdiplug.infra import fleet
 from cdiplug.infra.clients import Progress, each, quiet
-from cdiplug.infra.proxmox_api import Proxmox, choices
+from cdiplug.infra.proxmox_api import Proxmox, choices, is_active
 
 
 class Wish(NamedTuple):
     """A VM's current or pending hostpciN."""
 
     vm: Any
+    slot: str
     choices: Sequence[list[str]]
     mdev: str | None
     in_force: bool
+
+    @property
+    def is_live(self) -> bool:
+        return self.in_force and is_active(self.vm)
 
 
 def wishes(
     api: Proxmox, machines: Sequence[Any], mappings: Mapping[Any, Any], progress: Progress
 ) -> Iterator[tuple[Any, list[Wish] | HostError]]:
     def read(vm: Any) -> list[Wish]:
-        values = {(value, value == slot.current) for slot in api._slots(vm) for value in slot[1:] if value}
         return [
-            Wish(vm, choices(value, vm["node"], mappings), options_of(value).get("mdev"), now)
-            for value, now in sorted(values)
+            Wish(vm, slot.key, cards, options_of(value).get("mdev"), value == slot.current)
+            for slot in api._slots(vm)
+            for value in dict.fromkeys((slot.current, slot.upcoming))
+            if value and (cards := choices(value, vm["node"], mappings))
         ]
 
     for number, found in enumerate(each(read, machines), 1):
@@ -83,12 +89,19 @@ def proxmox_capacity(api: Proxmox, *, progress: Progress = quiet) -> fleet.Capac
 
 
 def _placed(found: Sequence[Wish], groups: Mapping[str, int]) -> dict[str, list[Wish]]:
-    """Which card of a pool a running VM has is not told, so it gets the first that is left, as it did at its start."""
+    """Which card of a pool a running VM has is not told, so it gets the first that is left, as it did at its start.
+
+    So does one with an mdev, though several may be on one card: a card that may be in use is not called free.
+    """
     on: dict[str, list[Wish]] = {}
     for wish in sorted(found, key=lambda wish: len(wish.choices) > 1):
-        if len(wish.choices) > 1 and not (wish.in_force and wish.vm.get("status") == "running"):
+        if len(wish.choices) > 1 and not wish.is_live:
             continue
-        chosen = next((entry for entry in wish.choices if wish.mdev or not on.keys() & entry), wish.choices[0])
+        # A card that nobody has; else one that only has mdevs.
+        chosen = min(
+            wish.choices,
+            key=lambda entry: max((1 if one.mdev else 2 for key in entry for one in on.get(key, ())), default=0),
+        )
         shared = set() if wish.mdev else {groups.get(address, -1) for address in chosen} - {-1}
         for address in (address for address, group in groups.items() if address in chosen or group in shared):
             on.setdefault(address, []).append(wish)

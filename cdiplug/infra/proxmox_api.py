@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cdiplug.errors import HostError, InputError
 from cdiplug.holders.machines import functions_of, options_of
-from cdiplug.infra.clients import extra
+from cdiplug.infra.clients import cause, extra, within
 
 _CLUSTERS_CA = "/etc/pve/pve-root-ca.pem"
 
@@ -39,19 +39,18 @@ class Proxmox:
             raise InputError(
                 "Proxmox's credentials are missing", "set PROXMOX_TOKEN_ID (user@realm!name) and PROXMOX_TOKEN_SECRET"
             )
-        self._secret = login.get("token_value") or login["password"]
+        self._timeout, self._secret = timeout, login.get("token_value") or login["password"]
         self._address = env.get("PROXMOX_HOST", "localhost").removeprefix("https://").partition("/")[0]
         authority = env.get("PROXMOX_CA_FILE") or (_CLUSTERS_CA if os.access(_CLUSTERS_CA, os.R_OK) else True)
         try:
-            self._api = proxmoxer.ProxmoxAPI(
-                self._address, verify_ssl=not insecure and authority, timeout=timeout, **login
-            )
+            options = {"verify_ssl": not insecure and authority, "timeout": timeout, **login}
+            self._api = within(timeout, lambda: proxmoxer.ProxmoxAPI(self._address, **options))
         except Exception as error:
             raise self._failure("logging in", error) from None
 
     def _get(self, path: str, **query: str) -> Any:
         try:
-            reply = self._api(path).get(**query)
+            reply = within(self._timeout, lambda: self._api(path).get(**query))
         except Exception as error:
             raise self._failure(f"reading {path}", error) from None
         if reply is None or (isinstance(reply, dict) and "errors" in reply):
@@ -60,7 +59,7 @@ class Proxmox:
 
     def _set(self, vm: Mapping[str, Any], **values: str) -> None:
         try:
-            self._api(f"nodes/{vm['node']}/qemu/{vm['vmid']}/config").put(**values)
+            within(self._timeout, lambda: self._api(f"nodes/{vm['node']}/qemu/{vm['vmid']}/config").put(**values))
         except Exception as error:
             raise self._failure(f"changing VM {vm['vmid']}", error) from None
 
@@ -94,7 +93,7 @@ class Proxmox:
         return found
 
     def _failure(self, doing: str, error: Exception) -> HostError:
-        message = f"{doing} failed: {error}".replace(self._secret, "...")[:400]
+        message = f"{doing} failed: {cause(error)}".replace(self._secret, "...")[:400]
         # A proxy's 502, or the 59x of one node that cannot reach another, leaves the outcome open.
         if isinstance(error, self._answered) and getattr(error, "status_code", 0) <= 501:
             raw = "only root can set" in message
@@ -110,10 +109,15 @@ class Proxmox:
 def choices(
     value: str | None, node: str, mappings: Mapping[tuple[str, str], Sequence[list[str]]]
 ) -> Sequence[list[str]]:
-    """The sets of functions that a hostpciN may mean: one, unless its mapping is a pool."""
+    """The sets of functions that a hostpciN may mean: one, several for a pool, or none for another node's mapping."""
     options = options_of(value or "")
-    if "mapping" in options and (node, options["mapping"]) not in mappings:
-        raise HostError(f"the mapping {options['mapping']} is not shown for {node}", "give the token Mapping.Audit")
-    return (
-        mappings[node, options["mapping"]] if "mapping" in options else [functions_of(options["host"])] if value else []
-    )
+    if "mapping" not in options:
+        return [functions_of(options["host"])] if value else []
+    if all(name != options["mapping"] for _, name in mappings):
+        raise HostError(f"the mapping {options['mapping']} is not shown", "give the token Mapping.Audit")
+    return mappings.get((node, options["mapping"]), [])
+
+
+def is_active(vm: Mapping[str, Any]) -> bool:
+    """A VM that is paused, or whose state is not known, has its cards as one that runs does."""
+    return bool(vm.get("status") != "stopped")

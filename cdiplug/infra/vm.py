@@ -12,7 +12,7 @@ from cdiplug.errors import HostError, InputError, RefusedError
 from cdiplug.files import StrPath
 from cdiplug.holders.machines import AGENT, is_gone, node_name
 from cdiplug.infra.passthrough import Situation
-from cdiplug.infra.proxmox_api import DeniedError, Proxmox, Slot, choices
+from cdiplug.infra.proxmox_api import DeniedError, Proxmox, Slot, choices, is_active
 from cdiplug.inventory import Inventory
 from cdiplug.ledger.records import Hold, Ledger, Record
 
@@ -49,13 +49,16 @@ def attach(
     vm = _local_vm(inventory, machines, vmid)
     if vm is None:
         raise RefusedError(f"there is no VM {vmid} that these credentials may see", "check the id, and VM.Audit")
-    single = {name: pool[0] for (node, name), pool in sorted(mappings.items()) if node == vm["node"] and len(pool) == 1}
-    if mapping is not None and mapping not in single:
-        raise RefusedError(
-            f"{mapping} is no mapping of one card on {vm['node']}", "a pool's card is picked only at start"
-        )
     config = api._get(f"nodes/{vm['node']}/qemu/{vmid}/config")  # First: its digest then guards all that follows.
     slots, situation = api._slots(vm), Situation(inventory, api, vm, machines, mappings, mdev)
+    single = {
+        name: pool[0]
+        for (node, name), pool in sorted(mappings.items())
+        if node == vm["node"] and len(pool) == 1 and situation.is_one_card(pool[0])
+    }
+    if mapping is not None and mapping not in single:
+        raise RefusedError(f"{mapping} is no mapping of one card on {vm['node']}", "make one for the card alone")
+    named = _named(slots, vm, mappings, upcoming=True)
     owner, text = f"{AGENT}/{vmid}", f"request={asked},model={model or ''},mdev={mdev or ''}"
     with ledger.open(write=not dry_run) as book:
         if not dry_run:
@@ -70,13 +73,17 @@ def attach(
             record = Record(owner, AGENT, text, time.time(), holds=holds)
         elif record.request != text:
             raise RefusedError(f"VM {vmid} already has {', '.join(hold.name for hold in record.holds)}", "detach first")
-        addresses, named = [hold.device for hold in record.holds], _named(slots, vm, mappings, upcoming=True)
+        else:
+            missing = [hold.device for hold in record.holds if hold.device not in named]
+            _refuse_pools(slots, vm, mappings, missing)
+            situation.confirm(missing, book)
+        addresses = [hold.device for hold in record.holds]
         keys = [key for number in range(_SLOTS) if (key := f"hostpci{number}") not in {slot.key for slot in slots}]
         change = {}
         for address in (address for address in addresses if address not in named):
             if not keys:
                 raise RefusedError(f"VM {vmid} has all {_SLOTS} hostpci slots in use", "remove one")
-            through = mapping or next((name for name, functions in single.items() if address in functions), None)
+            through = next((name for name in single if address in single[name] and mapping in (None, name)), None)
             options = [f"mapping={through}" if through else address, *[f"mdev={mdev}"] * bool(mdev)]
             change[keys.pop(0)] = ",".join([*options, *["pcie=1"] * ("q35" in config.get("machine", ""))])
         if not dry_run:
@@ -93,14 +100,11 @@ def attach(
             raise HostError(
                 f"{error.message}. The outcome is unknown, so the claim stays", "run the same command again"
             ) from None
-    in_force = {
-        address for slot in slots for functions in choices(slot.current, vm["node"], mappings) for address in functions
-    }
     return Change(
         vmid=vmid,
         cards=tuple(addresses),
         config=change,
-        pending=vm.get("status") == "running" and not in_force >= set(addresses),
+        pending=is_active(vm) and not _in_force(slots, vm, mappings) >= set(addresses),
     )
 
 
@@ -121,15 +125,14 @@ def detach(
             )
         if vm is not None:
             digest, slots = api._get(f"nodes/{vm['node']}/qemu/{vmid}/config")["digest"], api._slots(vm)
-            keys = sorted(
-                {key for address, key in _named(slots, vm, mappings, upcoming=True).items() if address in addresses}
-            )
+            named = _named(slots, vm, mappings, upcoming=True)
+            _refuse_pools(slots, vm, mappings, [address for address in addresses if address not in named])
+            keys = sorted({named[address] for address in addresses if address in named})
             change = {"delete": ",".join(keys)} if keys else {}
             if change and not dry_run:
                 api._set(vm, **change, digest=digest)
                 slots, vm = api._slots(vm), _local_vm(inventory, api._machines(), vmid) or vm
-            current = [slot._replace(upcoming=None) for slot in slots]
-            pending = vm.get("status") == "running" and bool(_named(current, vm, mappings).keys() & set(addresses))
+            pending = is_active(vm) and bool(_in_force(slots, vm, mappings) & set(addresses))
         if not pending and not dry_run:
             ledger.release(lambda other: other == record)
     return Change(vmid=vmid, cards=tuple(addresses), config=change, pending=pending)
@@ -149,3 +152,18 @@ def _named(slots: Sequence[Slot], vm: Any, mappings: Any, *, upcoming: bool = Fa
     values = ((slot.key, value) for slot in slots for value in ((slot.upcoming,) if upcoming else slot[1:]))
     found = ((key, choices(value, vm["node"], mappings)) for key, value in values)
     return {address: key for key, entries in found if len(entries) == 1 for address in entries[0]}
+
+
+def _in_force(slots: Sequence[Slot], vm: Any, mappings: Any) -> set[str]:
+    """The functions that the VM has now, or may have from a pool."""
+    return {address for slot in slots for entry in choices(slot.current, vm["node"], mappings) for address in entry}
+
+
+def _refuse_pools(slots: Sequence[Slot], vm: Any, mappings: Any, addresses: Sequence[str]) -> None:
+    """A mapping that has grown since `attach` cannot be told from a pool that the operator put there."""
+    for slot in slots:
+        if any(address in entry for entry in choices(slot.upcoming, vm["node"], mappings) for address in addresses):
+            raise RefusedError(
+                f"{slot.key} of VM {vm['vmid']} names a pool that has its claimed card",
+                "remove that slot in Proxmox, then detach",
+            )

@@ -96,6 +96,7 @@ class Proxmox(Server):
         self.vms, self.hardware, self.mappings, self.mdevs, self.is_root = {}, {}, {}, {}, True
 
     def vm(self, vmid, node="pve1", *, running=False, pending=None, **config):
+        """``running`` may also be the name of a state."""
         self.vms[vmid] = {"node": node, "running": running, "config": config, "pending": pending or {}}
         return self.vms[vmid]
 
@@ -127,9 +128,9 @@ class Proxmox(Server):
                         "vmid": vmid,
                         "name": f"vm{vmid}",
                         "node": vm["node"],
-                        "uptime": 60 * vm["running"],
+                        "uptime": 60 * bool(vm["running"]),
                     }
-                    | {"status": "running" if vm["running"] else "stopped"}
+                    | {"status": {True: "running", False: "stopped"}.get(vm["running"], vm["running"])}
                     for vmid, vm in self.vms.items()
                 ]
             case ["cluster", "mapping", "pci"]:
@@ -180,7 +181,7 @@ def _digest(vm):
 class Nova(Server):
     def __init__(self, page=1000):
         super().__init__()
-        self.servers, self.page = [], page
+        self.servers, self.unlisted, self.page = [], set(), page
 
     def server(self, name, host, specs, status="ACTIVE", project="ours"):
         fields = {"id": str(uuid.uuid5(uuid.NAMESPACE_DNS, name)), "name": name, "status": status, "tenant_id": project}
@@ -189,7 +190,9 @@ class Nova(Server):
         return fields["id"]
 
     def answer(self, method, path, values, headers):
-        if not path.endswith("/servers/detail"):
+        if (key := path.partition("/servers/")[2]) not in ("", "detail"):
+            return (200, "OK", {"server": {"id": key}}) if key in self.unlisted else (404, "Not Found", {})
+        if not key:
             links = [{"rel": "self", "href": f"http://127.0.0.1:{self.port}/v2.1/"}]
             return (
                 200,
@@ -212,6 +215,23 @@ class Nova(Server):
             "OK",
             {"servers": page} | ({"servers_links": [{"rel": "next", "href": "x"}]} if len(page) == self.page else {}),
         )
+
+
+@contextlib.contextmanager
+def trickling():
+    """The port of a server whose reply takes a minute, and is never silent for long."""
+    done = threading.Event()
+
+    def serve():
+        with contextlib.suppress(OSError), listener.accept()[0] as peer:
+            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 600\r\n\r\n")
+            while not done.wait(0.1):
+                peer.sendall(b" ")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield listener.getsockname()[1]
+        done.set()
 
 
 _PLACEMENT = """
@@ -285,7 +305,7 @@ class ApiServer:
 
     def __init__(self, programs, folder):
         client, peer, port = (f"http://127.0.0.1:{free_port()}" for _ in range(3))
-        self.url, self._authority = port.replace("http", "https"), str(folder / "apiserver.crt")
+        self.url, self.authority = port.replace("http", "https"), str(folder / "apiserver.crt")
         (folder / "tokens").write_text(f"{SECRET},admin,1,system:masters\n")
         trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.write_to_path(folder / "key")
         etcd = [f"--data-dir={folder}/etcd", "--unsafe-no-fsync", f"--listen-peer-urls={peer}"]
@@ -308,7 +328,7 @@ class ApiServer:
 
         wait_for(up, lambda: (folder / "log").read_text()[-2000:], 60)
         self.kubeconfig = folder / "kubeconfig"
-        self.write_kubeconfig(self.kubeconfig, self._authority)
+        self.write_kubeconfig(self.kubeconfig, self.authority)
 
     def write_kubeconfig(self, path, authority, token=SECRET):
         cluster = {"server": self.url} | ({"certificate-authority": authority} if authority else {})
@@ -330,7 +350,7 @@ class ApiServer:
             {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
         )
         reply = self._session.request(
-            method, f"{self.url}/api/v1/{path}", json=data, headers=headers, verify=self._authority, timeout=30
+            method, f"{self.url}/api/v1/{path}", json=data, headers=headers, verify=self.authority, timeout=30
         )
         assert reply.ok, reply.text
         return reply.json()

@@ -4,8 +4,10 @@ from unittest import mock
 
 import pytest
 
+import cdiplug
 from cdiplug import infra
-from tests.infra.servers import SECRET, ApiServer
+from cdiplug.infra import fleet
+from tests.infra.servers import SECRET, ApiServer, trickling
 from tests.runtimes import needs
 
 GPU, XPU = "nvidia.com/gpu", "kunlunxin.com/xpu"
@@ -73,10 +75,28 @@ def test_a_page_that_fails_makes_it_partial_and_frees_nothing(cluster):
     assert (found.partial, {row.free for row in found.totals}, found.fits(f"{GPU}:1").reason) == (True, {0}, "unknown")
 
 
+def test_a_reply_that_trickles_in_meets_the_deadline(cluster, tmp_path):
+    with trickling() as port, pytest.raises(cdiplug.HostError, match="no whole answer within 1 s"):
+        text = cluster.kubeconfig.read_text().replace(cluster.url, f"http://127.0.0.1:{port}")
+        (tmp_path / "config").write_text(text)
+        infra.kubernetes_capacity(kubeconfig=str(tmp_path / "config"), timeout=1)
+
+
+def test_mig_slices_are_not_cards_of_their_model():
+    row = fleet.total("a", "nvidia.com/mig-1g.5gb", "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb", size=7, usable=7, users=())
+    found = fleet.report([row], (), ())
+    assert [found.fits(asked).reason for asked in ("A100:4", "A100 MIG:4")] == ["none", "fits"]
+
+
 def test_tls_is_verified_and_no_secret_is_shown(cluster, cli, tmp_path):
     cluster.write_kubeconfig(tmp_path / "no-ca", None)
     (tmp_path / "broken").write_text(f"users: [token: {SECRET}\n  - }}")
-    for name, status, words in (("no-ca", 1, "CERTIFICATE_VERIFY_FAILED"), ("broken", 2, "cannot be used")):
+    cluster.write_kubeconfig(tmp_path / "newline", cluster.authority, f"{SECRET}\n")
+    for name, status, words in (
+        ("no-ca", 1, "CERTIFICATE_VERIFY_FAILED"),
+        ("broken", 2, "cannot be used"),
+        ("newline", 1, "a line break in the token"),
+    ):
         done = cli("capacity", "kubernetes", "--kubeconfig", tmp_path / name, "-v")
         assert (done.status, words in done.err, SECRET in done.err) == (status, True, False)
 

@@ -1,10 +1,13 @@
 import contextlib
 import json
+import os
+from pathlib import Path
 
 import pytest
 
+import cdiplug
 from cdiplug import infra
-from cdiplug.infra import openstack
+from cdiplug.infra import flavors
 from tests.infra.servers import Nova, Placement, clouds_yaml
 
 T4, GONE = "CUSTOM_PCI_10DE_1EB8", "99999999-0000-4000-8000-000000000000"
@@ -46,7 +49,7 @@ def cloud(tmp_path_factory):
 def nova(cloud):
     servers = list(cloud.servers)
     yield cloud
-    cloud.servers, cloud.failing, cloud.calls, cloud.delay = servers, {}, [], 0
+    cloud.servers, cloud.failing, cloud.calls, cloud.delay, cloud.unlisted = servers, {}, [], 0, set()
 
 
 def rows(found):
@@ -95,14 +98,65 @@ def test_configured_totals_fill_in_and_partition(nova, cli):
     assert found == {(None, T4): (5, 2), ("h3", "VGPU"): (8, 5), ("h4", "v100"): (4, 2)}
 
 
-@pytest.mark.parametrize("trouble", ["page", "cell"])
+@pytest.mark.parametrize("trouble", ["page", "cell", "policy"])
 def test_an_incomplete_listing_is_partial_and_calls_nothing_dangling(nova, trouble):
     if trouble == "page":
         nova.failing[nova.servers[5]["id"]] = 500, "Oops"
+    elif trouble == "policy":
+        nova.servers[-1] = {key: value for key, value in nova.servers[-1].items() if key != flavors.HOST}
     else:
         nova.servers.append({"id": "in-a-dead-cell", "status": "UNKNOWN"})
     found = infra.openstack_capacity(totals={"v100": 4})
     assert (found.partial, findings(found), found.totals[0].free) == (True, [("unaccounted", "unrecorded")], 0)
+
+
+def test_a_server_that_the_listing_lacks_is_asked_for_before_it_is_called_gone(nova):
+    nova.unlisted = {GONE}
+    assert findings(infra.openstack_capacity()) == [("unaccounted", "unrecorded")]
+    nova.failing[GONE] = 500, "The cell is down"
+    found = infra.openstack_capacity()
+    assert (findings(found), found.partial) == ([("unaccounted", "unrecorded")], True)
+
+
+def test_a_whole_clouds_total_cannot_promise_two_on_one_host(nova):
+    found = infra.openstack_capacity(totals={"x100": 8})
+    assert [found.fits(f"x100:{count}").reason for count in (1, 8, 9)] == ["fits", "unknown", "in-use"]
+    assert "needs --alias" in found.fits("idle:1").message
+
+
+def test_no_card_is_lost_or_called_free_for_want_of_its_name(tmp_path, monkeypatch):
+    with contextlib.closing(Placement(tmp_path)) as placement, contextlib.closing(Nova()) as nova:
+        for key, value in clouds_yaml(tmp_path, placement.url, nova).items():
+            monkeypatch.setenv(key, value)
+        for host, resource, specs, recorded in (
+            ("intel", "CUSTOM_PCI_8086_56C0", {"pci_passthrough:alias": "flex:1"}, True),
+            ("named", "CUSTOM_A100", {"resources:CUSTOM_A100": "1"}, True),
+            ("nic", "CUSTOM_PCI_8086_154C", {"pci_passthrough:alias": "v100-sriov-gpu:1,nic:1"}, True),
+            ("unrecorded", T4, {"pci_passthrough:alias": "t4gpu:2"}, False),
+        ):
+            root = placement.provider(host, MEMORY_MB=1024, CUSTOM_BAREMETAL_LARGE=1)
+            card, server = placement.provider(f"{host}_card", root, **{resource: 2}), nova.server(host, host, specs)
+            if recorded:
+                placement.allocate(server, card, **{resource: 1})
+        found, told = infra.openstack_capacity(), infra.openstack_capacity(aliases={"t4gpu": T4})
+    assert rows(found) == [
+        ("intel", "CUSTOM_PCI_8086_56C0", 2, 1, 1),
+        ("named", "CUSTOM_A100", 2, 1, 1),
+        ("nic", "v100-sriov-gpu", None, 1, None),
+        ("unrecorded", T4, 2, 0, 0),
+        ("unrecorded", "t4gpu", None, 2, None),
+    ]
+    assert [problem.remedy.split()[1:3] for problem in found.problems] == [["--alias", "t4gpu=CLASS,"]]
+    assert (rows(told)[3:], findings(told)) == ([("unrecorded", T4, 2, 2, 0)], [("unaccounted", "unrecorded")])
+
+
+def test_a_malformed_token_is_not_shown(nova, tmp_path, monkeypatch):
+    text = Path(os.environ["OS_CLIENT_CONFIG_FILE"]).read_text().replace('"admin"', '"TOPSECRET\\n"')
+    (tmp_path / "clouds.yaml").write_text(text)
+    monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(tmp_path / "clouds.yaml"))
+    with pytest.raises(cdiplug.HostError, match="line break") as caught:
+        infra.openstack_capacity()
+    assert "TOPSECRET" not in str(caught.value)
 
 
 def test_a_slow_nova_meets_the_deadline(nova):
@@ -117,7 +171,7 @@ def test_every_form_of_a_flavors_request():
         "resources2:VGPU": "2",
         "resources:VCPU": "0",
     }
-    assert openstack.requests(specs) == ({"a": 3, "b": 1}, {"VGPU": 3})
+    assert flavors.requests(specs) == ({"a": 3, "b": 1}, {"VGPU": 3})
 
 
 def test_novas_published_samples(nova, capture):
@@ -127,5 +181,5 @@ def test_novas_published_samples(nova, capture):
         for one in json.loads(capture(f"platform/openstack/nova-servers-detail-2.{name}.json"))["servers"]
     ]
     assert [problem.message for problem in infra.openstack_capacity().problems] == [
-        "the flavors of 1 servers are not shown"
+        "the flavors or hosts of 1 servers are not shown"
     ]

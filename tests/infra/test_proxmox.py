@@ -85,6 +85,48 @@ def test_a_token_needs_a_mapping_and_a_refusal_undoes_the_claim(vm, pve):
     assert vm(f"attach 102 {GPU}:1 --mapping b").claims["proxmox/102"] == (SECOND,)
 
 
+def test_a_mapping_of_several_cards_is_never_used(vm, pve):
+    pve.mappings = {"pair": [f"node=pve1,path={FIRST};{SECOND}"], "nic": [f"node=pve1,path={FIRST};0000:05:00.0"]}
+    assert "no mapping of one card" in vm(f"attach 101 {GPU}:1 --mapping pair").err
+    assert vm(f"attach 101 {GPU}:2 --json").json()["config"] == {"hostpci0": FIRST, "hostpci1": SECOND}
+
+
+def test_another_nodes_mapping_names_no_card_here(vm, pve):
+    pve.mappings = {"nic": [f"node=pve2,path={FIRST}"]}
+    pve.vm(102, hostpci0="mapping=nic")
+    assert vm(f"attach 101 {GPU}={FIRST}").status == 0
+    pve.vm(102, hostpci0="mapping=hidden")
+    assert "Mapping.Audit" in vm(f"attach 102 {GPU}:1").err
+
+
+def test_a_second_run_looks_for_blockers_again(vm, pve):
+    pve.failing["PUT"] = 596, "Connection timed out"
+    vm(f"attach 101 {GPU}:1")
+    pve.failing.clear()
+    pve.vm(102, running=True, hostpci0=FIRST)
+    assert ("is in the config of VM 102" in vm(f"attach 101 {GPU}:1").err, pve.vms[101]["config"]) == (True, {})
+    vm("detach 101")
+    assert vm(f"attach 101 {GPU}:1").claims == {"proxmox/101": (SECOND,)}
+
+
+def test_a_paused_vm_keeps_its_card_and_may_have_it_back(vm, pve):
+    vm(f"attach 101 {GPU}:1")
+    pve.vms[101]["running"] = "paused"
+    assert (list(vm("detach 101").claims), vm(f"attach 101 {GPU}:1").status) == (["proxmox/101"], 0)
+
+
+def test_a_mapping_that_has_become_a_pool_keeps_the_claim_until_the_vm_lets_go(vm, pve):
+    pve.mappings = {"a": [f"node=pve1,path={FIRST}"]}
+    vm(f"attach 101 {GPU}:1")
+    pve.mappings["a"].append(f"node=pve1,path={SECOND}")
+    for command in ("detach 101", f"attach 101 {GPU}:1"):
+        assert "hostpci0 of VM 101 names a pool" in vm(command).err
+    pve.vm(101, running=True, hostpci0="mapping=a", pending={"hostpci0": None})
+    assert list(vm("detach 101").claims) == ["proxmox/101"]
+    pve.stop(101)
+    assert vm("detach 101").claims == {}
+
+
 def test_a_config_that_changes_meanwhile_is_not_overwritten(vm, pve):
     real = infra.Proxmox._set
     with mock.patch.object(infra.Proxmox, "_set", lambda *a, **k: (pve.vm(101, hostpci0="05:00"), real(*a, **k))):
@@ -172,6 +214,22 @@ def test_vgpus_share_a_card_while_it_has_room(vm, pve, tree, tmp_path):
     assert cdiplug.read_status(tree.discover(), tmp_path / "state").findings == ()
     with mock.patch("time.time", return_value=time.time() + 200):
         assert [found.subject for found in cdiplug.prune(tree.discover(), tmp_path / "state")] == ["proxmox/102"]
+
+
+def test_each_slot_of_a_stopped_vm_takes_room(vm, pve):
+    pve.mdevs[HOSTS] = {"nvidia-63": 2}
+    pve.vm(102, **dict.fromkeys(("hostpci0", "hostpci1"), f"{HOSTS},mdev=nvidia-63"))
+    assert "has no room" in vm(f"attach 101 {GPU}:1 --mdev nvidia-63").err
+
+
+def test_a_pools_cards_that_may_have_mdevs_are_not_free(pve):
+    pve.mappings = {"pool": [f"node=pve1,path={address}" for address in (FIRST, SECOND)]}
+    for number, address in enumerate((FIRST, SECOND)):
+        pve.card("pve1", address, number)
+    for vmid in (102, 103, 104):
+        pve.vm(vmid, running=True, hostpci0="mapping=pool,mdev=nvidia-63")
+    found = infra.proxmox_capacity(infra.Proxmox())
+    assert (found.totals[0].free, found.findings) == (0, ())
 
 
 def test_tls_is_verified_by_default(vm, monkeypatch):
