@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from cdiplug.device import Device as Device
     from cdiplug.device import Problem as Problem
     from cdiplug.docker import docker_arguments as docker_arguments
+    from cdiplug.doctor.diagnosis import diagnose as diagnose
+    from cdiplug.doctor.specs import validate as validate
     from cdiplug.edits import Edits as Edits
     from cdiplug.edits import Hook as Hook
     from cdiplug.edits import Mount as Mount
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from cdiplug.families.manager import Manager as Manager
     from cdiplug.families.manager import Probe as Probe
     from cdiplug.families.registry import Registry as Registry
+    from cdiplug.finding import Finding as Finding
     from cdiplug.health import Health as Health
     from cdiplug.health import Sensor as Sensor
     from cdiplug.host.host import Host as Host
@@ -49,6 +52,9 @@ _HOMES = {
         "docker": "docker_arguments",
         "health": "Health Sensor",
         "device": "Device Problem",
+        "doctor.diagnosis": "diagnose",
+        "doctor.specs": "validate",
+        "finding": "Finding",
         "edits": "Edits Hook Mount Node",
         "errors": "CdiplugError HostError InputError NotReadyError RefusedError",
         "families.manager": "Manager Probe",

@@ -1,6 +1,7 @@
 """The operator's settings. docs/configuration.md lists them."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -18,6 +19,8 @@ from cdiplug.settings import checked, construct, table_of
 
 DEFAULT_PATH = "/etc/cdiplug/config.toml"
 _VERSION = 1
+# tomllib needs memory by the square of a key's parts: gigabytes for one line of 40 KB.
+_LONG_KEY = r"""(?m)(?:^|[\[{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.[ \t]*){20}"""
 
 
 class Policy(NamedTuple):
@@ -137,16 +140,24 @@ def _keys() -> list[str]:
     return [field.name for field in attrs.fields(Config) if field.name not in ("families", "origin")]
 
 
-def parse_config(text: str, origin: str) -> Config:
+def parse_toml(text: str, origin: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
     try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        if re.search(_LONG_KEY, text):
+            raise RecursionError
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deep", "check that it is the config") from None
+    except ValueError as error:
         remedy = 'correct that line; strings need straight quotes, as in format = "yaml"'
         raise InputError(f"{origin} is not valid TOML: {error}", remedy) from error
+
+
+def parse_config(text: str, origin: str) -> Config:
+    document = parse_toml(text, origin)
     version = checked(document.pop("version", _VERSION), int, f"{origin}: version")
     if version != _VERSION:
         raise InputError(f"{origin} has version {version}, and this cdiplug reads {_VERSION}", "upgrade cdiplug")

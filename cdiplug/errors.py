@@ -37,4 +37,4 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
     known = list(choices)
     nearest = get_close_matches(word.lower(), known, n=1) or get_close_matches(word, known, n=1)
-    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known)}"
+    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known[:40])}"

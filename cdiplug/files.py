@@ -3,8 +3,10 @@
 import codecs
 import contextlib
 import errno
+import json
 import os
 from collections.abc import Iterable
+from typing import Any
 
 from cdiplug.errors import HostError, InputError
 
@@ -30,6 +32,16 @@ def decode(data: bytes, errors: str = "strict") -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors)
     return data.removeprefix(codecs.BOM_UTF8).decode("utf-8", errors)
+
+
+def parse_json(text: str, value_limit: int, **options: Any) -> Any:
+    """Raises ValueError. A value takes some thirty times its text in memory, so they are counted first."""
+    if sum(map(text.count, ",[{")) > value_limit:
+        raise ValueError(f"it has more than {value_limit:,} values")
+    try:
+        return json.loads(text, **options)
+    except RecursionError:
+        raise ValueError("it is nested too deep") from None
 
 
 def replace_file(path: str, text: str, *, mode: int = 0o644, superseded: Iterable[str] = ()) -> None:

@@ -25,8 +25,7 @@ def status_run(arguments: argparse.Namespace) -> int:
         output.table(("DEVICE", "PCI", "DRIVER", "RESOURCE", "STATE", "HOLDERS OR REASON"), map(_row, status.devices))
     else:
         output.note("no accelerator found")
-    for finding in () if arguments.json else status.findings:
-        output.line(f"{finding.type}: {finding.message}; {finding.remedy}")
+    output.findings(() if arguments.json else status.findings)
     return output.REFUSED if status.findings else output.NOT_READY if inventory.not_ready else output.DONE
 
 

@@ -4,11 +4,14 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from cdiplug.device import Problem
+
+if TYPE_CHECKING:
+    from cdiplug.finding import Finding
 
 DONE, REFUSED, BAD_INPUT, NOT_READY = range(4)
 
@@ -28,6 +31,11 @@ def problems(found: Iterable[Problem]) -> list[dict[str, Any]]:
     for problem in found:
         complain(problem.kind or "warning", problem.message, problem.remedy)
     return [attrs.asdict(problem) for problem in found]
+
+
+def findings(found: "Iterable[Finding]") -> None:
+    for finding in found:
+        line(f"{finding.type}: {finding.message}; {finding.remedy}")
 
 
 def document(**keys: object) -> None:

@@ -90,6 +90,14 @@ _COMMANDS = {
   cdiplug capacity kubernetes --fits nvidia.com/gpu:4
   cdiplug capacity openstack --cloud prod --total t4gpu=8 --known our-servers.txt""",
     ),
+    "validate": _Command(
+        "diagnosing", "check anyone's CDI files; exit 1 if runtimes would reject one", "\n  cdiplug validate /etc/cdi/*"
+    ),
+    "doctor": _Command(
+        "diagnosing",
+        "explain why a device will not work",
+        "\n  cdiplug doctor\n  cdiplug doctor nvidia.com/gpu=0 --rootless",
+    ),
     "health": _Command(
         "checking",
         "show each device's state and readings; exit 1 if one is unhealthy",
@@ -152,9 +160,7 @@ def _shared_options(parser: argparse.ArgumentParser) -> None:
     source = group.add_mutually_exclusive_group()
     source.add_argument("--root", metavar="DIR", help="read the host that is mounted at DIR")
     source.add_argument("--snapshot", metavar="FILE", help="read a recorded host")
-    source.add_argument(
-        "--sample", metavar="NAME", help="read a simulated host: mixed, nvidia, hygon, kunlunxin, intel"
-    )
+    source.add_argument("--sample", metavar="NAME", help="read a simulated host: mixed, or a family's name")
     group.add_argument(
         "--runtime-root", metavar="DIR", default="/", help="where the runtime sees the host (default: /)"
     )

@@ -96,8 +96,7 @@ def capacity_run(arguments: argparse.Namespace) -> int:
         output.document(**attrs.asdict(capacity), partial=capacity.partial, fits=fit and attrs.asdict(fit))
     else:
         output.table(("HOST", "TYPE", "MODEL", "USAGE", "TOTAL", "USED", "FREE", "USERS"), map(_row, capacity.totals))
-        for finding in capacity.findings:
-            output.line(f"{finding.type}: {finding.message}; {finding.remedy}")
+        output.findings(capacity.findings)
         if fit:
             output.line(fit.message)
     if capacity.partial:

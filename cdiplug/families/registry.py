@@ -13,7 +13,14 @@ from cdiplug.families.manager import Manager
 Factory = Callable[..., Manager]
 
 _GROUP = "cdiplug.managers"
-_BUILT_IN = {"nvidia": "Nvidia", "hygon": "Hygon", "kunlunxin": "Kunlunxin", "intel": "Intel"}
+_BUILT_IN = {
+    "nvidia": "Nvidia",
+    "hygon": "Hygon",
+    "kunlunxin": "Kunlunxin",
+    "intel": "Intel",
+    "amd": "Amd",
+    "ascend": "Ascend",
+}
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)

@@ -13,14 +13,7 @@ from cdiplug.host.host import Host
 from cdiplug.inventory import Inventory
 
 # For hardware that no installed manager recognizes: vendor, start of the class, and kind.
-_OTHERS = (
-    ("1002", "03", "amd.com/gpu"),
-    ("1002", "12", "amd.com/gpu"),
-    ("19e5", "12", "ascend.com/npu"),
-    ("1da3", "", "intel.com/gaudi"),
-    ("8086", "12", "intel.com/npu"),
-)
-_KFD = "/sys/class/kfd/kfd/topology/nodes"
+_OTHERS = (("1da3", "", "intel.com/gaudi"), ("8086", "12", "intel.com/npu"))
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
@@ -49,14 +42,17 @@ def accelerators(inventory: Inventory, *, parts: bool = False) -> list[Accelerat
         for device in (*family.probe.devices, *family.probe.withheld):
             by_address.setdefault(device.pci, []).append(device)
     managers = [family.manager for family in inventory._families.values()]
-    partitions, found = _amd_partitions(host), []
+    # Where nothing ties a family's devices to addresses, its driver's functions are those same cards again.
+    unplaced, found = {device.kind for device in by_address.get(None, ())}, []
     for function in pci.scan(host, *pci.survey(host).addresses):
         devices = by_address.pop(function.address, [])
         kind = devices[0].kind if devices else kind_of(managers, *function.ids)
+        if kind in unplaced and not devices and function.driver and not function.passed_through:
+            continue
         if kind or function.pci_class == "1200":
             card = Accelerator(id=function.address, pci=function.address, kind=kind, driver=function.driver)
             with contextlib.suppress(HostError):  # One broken card hides no other.
-                card = _function(host, function, kind, partitions.get(function.address, []))
+                card = _function(host, function, kind)
             found += _with_devices(card, devices, parts)
     for device in (device for devices in by_address.values() for device in devices):  # Not on a bus that we see.
         found += _with_devices(Accelerator(id=device.id, pci=device.pci, kind=device.kind), [device], parts)
@@ -71,7 +67,7 @@ def kind_of(managers: Iterable[Manager], vendor: str, device: str, pci_class: st
     return next((kind for maker, start, kind in _OTHERS if maker == vendor and pci_class.startswith(start)), None)
 
 
-def _function(host: Host, function: pci.Function, kind: str | None, partitions: list[str]) -> Accelerator:
+def _function(host: Host, function: pci.Function, kind: str | None) -> Accelerator:
     path, group = function.path, host.link_name(f"{function.path}/iommu_group")
     drm, accel = host.names(f"{path}/drm", r"card\d+|renderD\d+"), host.names(f"{path}/accel", r"accel\d+")
     mdevs = host.names(path, _UUID)
@@ -85,7 +81,7 @@ def _function(host: Host, function: pci.Function, kind: str | None, partitions: 
         model=pci.model_name(host, function),
         driver=function.driver,
         iommu_group=group,
-        handles=frozenset(map(str.lower, (function.address, *drm, *accel, *mdevs, *partitions))),
+        handles=frozenset(map(str.lower, (function.address, *drm, *accel, *mdevs))),
         vfio_groups=groups,
         nodes=(
             *(f"/dev/dri/{name}" for name in drm),
@@ -103,18 +99,25 @@ def _with_devices(card: Accelerator, devices: Sequence[Device], parts: bool) -> 
     if parts and pieces:
         shared = [path for piece in pieces for path in piece.nodes]
         blank = attrs.evolve(card, nodes=())
-        own = ([path for path in piece.nodes if shared.count(path) == 1 and path not in card.nodes] for piece in pieces)
+        own = (
+            [path for path in piece.nodes if shared.count(path) == 1 and (piece.part is None or path not in card.nodes)]
+            for piece in pieces
+        )
         return [
             attrs.evolve(_with_device(blank, piece, nodes), id=piece.id)
             for piece, nodes in zip(pieces, own, strict=True)
         ]
     for piece in pieces:
-        card = attrs.evolve(_with_device(card, piece, piece.nodes), model=card.model, index=card.index)
+        card = attrs.evolve(
+            _with_device(card, piece, piece.nodes),
+            model=card.model if piece.part is not None or not piece.model else piece.model,
+            index=card.index,
+        )
     return [card]
 
 
 def _with_device(card: Accelerator, device: Device, nodes: Sequence[str]) -> Accelerator:
-    names = (device.id, device.uuid, *(f"{device.kind}={name}" for name in device.names))
+    names = (device.id, device.uuid, *device.aliases, *(f"{device.kind}={name}" for name in device.names))
     handles = {*filter(None, names), *(path.rpartition("/")[2] for path in nodes)}
     if device.part is not None:  # Old drivers name a MIG instance by its GPU's UUID, and GKE by its node.
         handles |= {f"{name}/{device.id.partition('/')[2]}" for name in card.handles if name.startswith("gpu-")}
@@ -126,20 +129,3 @@ def _with_device(card: Accelerator, device: Device, nodes: Sequence[str]) -> Acc
         handles=card.handles | set(map(str.lower, handles)),
         nodes=tuple(dict.fromkeys((*card.nodes, *nodes))),
     )
-
-
-def _amd_partitions(host: Host) -> dict[str, list[str]]:
-    """The names amdgpu_xcp_N by address. Only KFD's topology ties a partition's render node to its card."""
-    found: dict[str, list[str]] = {}
-    with contextlib.suppress(HostError, ValueError):
-        names = host.names("/sys/devices/platform", r"amdgpu_xcp_\d+")
-        renders = {
-            node: name for name in names for node in host.names(f"/sys/devices/platform/{name}/drm", r"renderD\d+")
-        }
-        for number in host.names(_KFD) if renders else ():
-            lines = (host.read(f"{_KFD}/{number}/properties") or "").splitlines()
-            keys = {key: value for key, _, value in (line.partition(" ") for line in lines)}
-            if name := renders.get(f"renderD{keys.get('drm_render_minor')}"):
-                domain, place = int(keys.get("domain", 0)), int(keys.get("location_id", 0))
-                found.setdefault(f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.0", []).append(name)
-    return found

@@ -160,6 +160,7 @@ def _spellings(text: str) -> list[str]:
         re.sub(r"^mig-(gpu-[^/]+)/(\d+)/(\d+)$", r"\1/gi\2/ci\3", name),
         nvml[0].replace("mig-gpu-", "gpu-") if nvml else "",  # HAMi adds a slot; old MIG names have their GPU's UUID.
         "{}:{}:{}.{}".format(*dashed.groups()) if dashed else "",  # Intel's dynamic resources.
+        re.sub(r"^ascend\w+-(\d+)$", r"davinci\1", name),
         name.partition("/")[0],  # nvidia0/vgpu1
         name.rpartition("-")[0],  # card0-3
     ]

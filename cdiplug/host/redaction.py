@@ -11,6 +11,7 @@ _SERIALS = tuple(
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(?:serial(?: number)?|unique[ _]id|hive[ _]id|\b(?:device)?sn|\bpdi|guid)\"?\s*:\s*\"?(?:0x)?([\w-]{6,})",
+        r"^unique_id ([0-9]{6,})$",  # KFD
         rf"^\s*{_ADDRESS} +\d+ +\d+ +([\w-]{{6,}})",  # xpu-smi -m
         rf"\| *{_ADDRESS} *\|[^|]*\| *([\w-]{{6,}}) *\|",  # xpu_smi's table
     )

@@ -6,11 +6,11 @@ from re import Pattern
 from typing import Any
 
 from cdiplug.errors import HostError, InputError
-from cdiplug.files import StrPath, read_text
+from cdiplug.files import StrPath, parse_json, read_text
 from cdiplug.host.source import FOLDER, Entry, Output
 
 FORMAT, VERSION = "cdiplug-snapshot", 1
-_SIZE_LIMIT = 64 << 20
+_SIZE_LIMIT, _VALUE_LIMIT = 64 << 20, 2_000_000
 _DEFAULT_MODES = {"dir": 0o755, "file": 0o644, "link": 0, "char": 0o666, "socket": 0o777, "other": 0}
 _FIELDS = {"type": str, "mode": str, "target": str, "text": str, "facts": dict, "errors": dict}
 
@@ -28,10 +28,16 @@ class Replay:
             if not isinstance(reply, dict) or "answer" not in reply:
                 _error(reply.get("error") if isinstance(reply, dict) else None, "a call of the sidecar")
         self._children: dict[str, set[str]] = {}
+        room = _SIZE_LIMIT
         for path in self._paths:
-            while path:
+            known = False
+            while path and not known:
                 path, _, name = path.rpartition("/")
+                known = (path or "/") in self._children
                 self._children.setdefault(path or "/", set()).add(name)
+                room -= 0 if known else len(path) + 300  # With what a set takes.
+            if room < 0:
+                raise ValueError("its paths imply too many directories")
 
     def lstat(self, path: str) -> Entry | None:
         self._fail_as_recorded(path, "stat")
@@ -72,8 +78,8 @@ def load(path: StrPath) -> Replay:
     text = read_text(path, what="snapshot", limit=_SIZE_LIMIT)
     remedy = "record it again with `cdiplug snapshot FILE`"
     try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        document = parse_json(text, _VALUE_LIMIT)
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}", remedy) from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path} is not a cdiplug snapshot", remedy)

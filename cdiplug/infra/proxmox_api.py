@@ -112,7 +112,7 @@ def choices(
     """The sets of functions that a hostpciN may mean: one, several for a pool, or none for another node's mapping."""
     options = options_of(value or "")
     if "mapping" not in options:
-        return [functions_of(options["host"])] if value else []
+        return [functions_of(options.get("host", ""))] if value else []
     if all(name != options["mapping"] for _, name in mappings):
         raise HostError(f"the mapping {options['mapping']} is not shown", "give the token Mapping.Audit")
     return mappings.get((node, options["mapping"]), [])

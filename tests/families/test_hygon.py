@@ -63,7 +63,7 @@ def test_hygon_cpus_and_amd_cards_are_not_dcus(tree):
     tree.function("0000:63:00.0", "1002:740f", "0380", "amdgpu")
     tree.drm("0000:63:00.0")
     inventory = tree.discover()
-    assert (inventory.devices, inventory.problems, inventory.not_ready) == ((), (), ())
+    assert ([device.kind for device in inventory.devices], inventory.problems) == (["amd.com/gpu"], ())
 
 
 @pytest.mark.parametrize("status", [0, 1])

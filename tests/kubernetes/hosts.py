@@ -1,6 +1,6 @@
 """A host with an accelerator for each way that plugins name one."""
 
-from tests.sim import intel, nvidia, samples
+from tests.sim import amd, intel, nvidia, samples
 
 VFIO, AUDIO, VGPU, AMD, NPU, VMD = (
     "0000:41:00.0",
@@ -24,11 +24,7 @@ def varied():
     tree.link(f"{folder}/iommu_group", "../iommu_groups/7")
     for number, uuid in enumerate(MDEVS):
         tree.link(f"{folder}/{uuid}/iommu_group", f"../iommu_groups/{43 + number}")
-    tree.function(AMD, "1002:74a1", "1200", "amdgpu")
-    tree.folder("/sys/devices/platform/amdgpu_xcp_9/drm/renderD170")
-    tree.file(
-        "/sys/class/kfd/kfd/topology/nodes/3/properties", f"drm_render_minor 170\ndomain 0\nlocation_id {0xA502}\n"
-    )
+    amd.add(tree, AMD, partitions=2)
     tree.folder(f"{tree.function(NPU, '8086:7d1d', '1200', 'intel_vpu')}/accel/accel0")
-    intel.add(tree, VMD, "56a0", "i915", card=9)
+    intel.add(tree, VMD, "56a0", "i915", card=19)
     return tree

@@ -30,19 +30,19 @@ FORMS = [
     ("nvidia.com/GRID_T4-1Q", "44", VGPU),
     ("nvidia.com/GRID_T4-1Q", MDEVS[0], VGPU),
     ("amd.com/gpu", AMD, AMD),
-    ("amd.com/gpu", "amdgpu_xcp_9", AMD),
-    ("gpu.intel.com/i915", "card9-0", VMD),
+    ("amd.com/gpu", "amdgpu_xcp_5", AMD),
+    ("gpu.intel.com/i915", "card19-0", VMD),
     ("npu.intel.com/accel", "accel0-2", NPU),
     (GPU, "tegra", None),
     ("npu.intel.com/accel", "0", None),
     (GPU, "GPU-dddddddd-dddd-dddd-dddd-dddddddddddd", None),
-    ("gpu.intel.com/dxg", "card9-0", None),
+    ("gpu.intel.com/dxg", "card19-0", None),
 ]
 OTHERS = [
     ("devices.kubevirt.io/kvm", "42"),
     ("intel.com/sriov", "0"),
     ("gpu.intel.com/monitoring", "all"),
-    ("a.io/snd", "card9"),
+    ("a.io/snd", "card19"),
     ("squat.ai/uinput", "42"),
 ]
 

@@ -87,7 +87,7 @@ def test_totals_add_up(server, offered, taken, failing):
     server.errors = ["broken"] * failing
     status = cdiplug.read_status(inventory_of(varied(), server))
     assert all(total.total == total.free + total.in_use + total.unavailable for total in status.totals)
-    assert sum(total.total for total in status.totals) == len(status.devices) == 11
+    assert sum(total.total for total in status.totals) == len(status.devices) == 12
     assert sum(total.in_use for total in status.totals) == len(held(status))
     assert any(total.free for total in status.totals) is not failing
 

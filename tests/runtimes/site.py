@@ -5,6 +5,7 @@ from tests.sim import nvidia
 from tests.sim.tree import LIB
 
 LOADABLE = {
+    "/usr/local/Ascend/driver/lib64/driver/libascend_hal.so": "libascend_hal.so",
     f"{LIB}/libcuda.so.{nvidia.VERSION}": "libcuda.so.1",
     f"{LIB}/libxpunvidia-ml.so.5.0.21": "libxpunvidia-ml.so.1",
     "/usr/local/xpu-5.0.21.40/so/libxpurt.so.2": "libxpurt.so.2",

@@ -8,7 +8,7 @@ import pytest
 
 import cdiplug
 from tests.runtimes import engines, site
-from tests.sim import samples
+from tests.sim import ascend, samples
 
 # Each family's own nodes for cards 0 and 1, its control nodes, and a library with what its images set to find it.
 FAMILIES = {
@@ -16,18 +16,22 @@ FAMILIES = {
     "hygon.com/dcu": (["dri/card3", "dri/renderD130"], ["dri/card4", "dri/renderD131"], ["kfd", "mkfd"]),
     "kunlunxin.com/xpu": (["xpu1"], ["xpu0"], ["xpuctrl"]),
     "intel.com/gpu": (["dri/card5", "dri/renderD132"], ["dri/card6", "dri/renderD133"], []),
+    "amd.com/gpu": (["dri/card7", "dri/renderD134"], ["dri/card9", "dri/renderD136"], ["kfd"]),
+    "ascend.com/npu": (["davinci0"], ["davinci1"], ["davinci_manager", "devmm_svm", "hisi_hdc"]),
 }
 DRIVERS = {
     "nvidia.com/gpu": (["libcuda.so.1", "libcuda.so"], []),
     "hygon.com/dcu": (["libhydmi.so"], ["LD_LIBRARY_PATH=/opt/hyhal/lib"]),
     "kunlunxin.com/xpu": (["libxpunvidia-ml.so.1"], []),
-    "intel.com/gpu": ([], []),  # The image brings Intel's.
+    "intel.com/gpu": ([], []),  # The image brings Intel's, and AMD's.
+    "amd.com/gpu": ([], []),
+    "ascend.com/npu": (["libascend_hal.so"], [f"LD_LIBRARY_PATH={ascend.DRIVER}/driver"]),
 }
 
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = site.lay_out(samples.mixed_host(), tmp_path_factory.mktemp("host"))
+    root = site.lay_out(samples.six_family_host(), tmp_path_factory.mktemp("host"))
     subprocess.run([sys.executable, "-m", "cdiplug", "generate", "--root", root, "--runtime-root", root], check=True)
     return root
 

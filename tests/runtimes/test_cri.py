@@ -12,10 +12,12 @@ from cdiplug import cri
 from tests.runtimes import engines, image, site
 from tests.sim import samples
 
-MIXED = ["nvidia.com/gpu=1", "hygon.com/dcu=1", "kunlunxin.com/xpu=1", "intel.com/gpu=1"]
+MIXED = ["nvidia.com/gpu=1", "hygon.com/dcu=1", "kunlunxin.com/xpu=1", "intel.com/gpu=1", "ascend.com/npu=1"]
 ARRIVED = {
     **{f"open:/dev/{name}": "allowed" for name in ("nvidia0", "dri/renderD131", "kfd", "xpu0", "dri/renderD133")},
-    **{f"load:{name}": "loaded" for name in ("libcuda.so.1", "libhydmi.so", "libxpurt.so.2")},
+    **{f"load:{name}": "loaded" for name in ("libcuda.so.1", "libhydmi.so", "libxpurt.so.2", "libascend_hal.so")},
+    "open:/dev/davinci1": "allowed",
+    "env:ASCEND_RT_VISIBLE_DEVICES": "0",
     "env:NVIDIA_VISIBLE_DEVICES": "void",
     "env:HIP_VISIBLE_DEVICES": "0",
     "env:CUDA_VISIBLE_DEVICES": "unset",
@@ -25,7 +27,7 @@ ARRIVED = {
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = site.lay_out(samples.mixed_host(), tmp_path_factory.mktemp("host"))
+    root = site.lay_out(samples.six_family_host(), tmp_path_factory.mktemp("host"))
     (root / "run/cdi").mkdir()
     return root
 
@@ -63,7 +65,7 @@ def test_the_example_agent(containerd, root, inventory):
     assert cdiplug.Allocator(inventory).claims() == []
 
 
-def test_a_non_root_container_of_four_vendors(containerd, inventory):
+def test_a_non_root_container_of_five_vendors(containerd, inventory):
     fields = cri.container_fields(inventory.edits(MIXED, env={}))
     assert containerd.check([], ARRIVED, user=1000, read_only=True, amend=fields.merge_into) == ARRIVED
     without_groups = cri.ContainerFields(devices=fields.devices).merge_into
@@ -72,7 +74,16 @@ def test_a_non_root_container_of_four_vendors(containerd, inventory):
     }
 
 
-def test_a_privileged_container_gets_host_order(containerd, inventory):
+def test_an_amd_card_is_named_by_its_uuid(containerd, inventory):
+    fields = cri.container_fields(inventory.edits("amd.com/gpu=1"))
+    expected = {"open:/dev/dri/renderD136": "allowed", "open:/dev/kfd": "allowed", "mknod:226:134": "denied"}
+    expected["env:ROCR_VISIBLE_DEVICES"] = "GPU-7e57ab1e000000d2"
+    assert containerd.check([], expected, amend=fields.merge_into) == expected
+
+
+def test_a_privileged_container_gets_host_order(containerd, root):
+    without_amd = cdiplug.Config(families={"amd": {"enabled": False}})  # Which reads the same variable.
+    inventory = cdiplug.discover(host=cdiplug.Host(root, runtime_root=root), config=without_amd)
     fields = cri.container_fields(inventory.edits("hygon.com/dcu=1", privileged=True, env={"LD_LIBRARY_PATH": "/own"}))
     expected = {
         "env:HIP_VISIBLE_DEVICES": "1",

@@ -7,6 +7,7 @@ import pytest
 import cdiplug
 from tests.runtimes import site
 from tests.runtimes.cluster import Cluster
+from tests.runtimes.test_cdi import FAMILIES, opening
 from tests.sim import kunlunxin, samples
 
 XPU, DCU = "kunlunxin.com/xpu", "hygon.com/dcu"
@@ -14,7 +15,7 @@ XPU, DCU = "kunlunxin.com/xpu", "hygon.com/dcu"
 
 @pytest.fixture(scope="module")
 def cluster(archive, tmp_path_factory):
-    root = site.lay_out(samples.mixed_host(), tmp_path_factory.mktemp("host"))
+    root = site.lay_out(samples.six_family_host(), tmp_path_factory.mktemp("host"))
     (root / "etc/cdi").mkdir()
     with contextlib.closing(Cluster(archive, root)) as cluster:
         cluster.start()
@@ -31,7 +32,7 @@ def test_a_pod_gets_both_cards_is_named_by_status_and_survives_a_restart_of_kube
             (row.health, [(one.source, one.owner) for one in row.holders]) for row in status.devices if row.kind == XPU
         ]
         assert (rows, status.findings) == ([("healthy", [("kubelet", f"default/{name}-node")])] * 2, ())
-        assert len(status.resource_names) == 4
+        assert len(status.resource_names) == 6
         with pytest.raises(cdiplug.RefusedError, match=r"2 claimed \(kubelet:"):
             cluster.allocator().claim("job", f"{XPU}:1")
         cluster.sandbox.stop(cluster.kubelet)
@@ -42,6 +43,20 @@ def test_a_pod_gets_both_cards_is_named_by_status_and_survives_a_restart_of_kube
             lambda: any(row.holders and row.holders[0].source == "kubelet" for row in cluster.status().devices)
         )
     assert not cluster.rejected(name)
+    cluster.delete(name)
+    assert cluster.until(lambda: not cluster.allocator().claims())
+
+
+def test_a_pod_gets_the_cards_of_every_other_family(cluster):
+    kinds = [kind for kind in FAMILIES if kind != XPU]
+    for kind in kinds:
+        cluster.offers(kind, 2)
+    expected = dict.fromkeys(
+        opening(*(name for kind in kinds for names in FAMILIES[kind] for name in names)), "allowed"
+    )
+    name = cluster.run(dict.fromkeys(kinds, 2), expected | {"open:/dev/xpu0": "absent"})
+    held = [row.kind for row in cluster.status().devices if any(one.source == "kubelet" for one in row.holders)]
+    assert sorted(held) == sorted(kinds * 2)
     cluster.delete(name)
     assert cluster.until(lambda: not cluster.allocator().claims())
 

@@ -23,7 +23,7 @@ SLEEP = ["/bin/sleep", "3600"]
     ids=lambda param: f"{param[0]}-{'launched' if param[1] else 'own-process'}",
 )
 def running(request, archive, tmp_path_factory):
-    root = site.lay_out(samples.mixed_host(), tmp_path_factory.mktemp("host"))
+    root = site.lay_out(samples.six_family_host(), tmp_path_factory.mktemp("host"))
     with contextlib.closing(Node(request.param[0], archive, root, launched=request.param[1])) as node:
         yield node
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cdiplug
 from cdiplug.host import snapshot
-from tests.sim import hygon, intel, kunlunxin, nvidia
+from tests.sim import amd, ascend, hygon, intel, kunlunxin, nvidia
 from tests.sim.tree import Tree
 
 PROJECT = Path(__file__).parents[2]
@@ -40,6 +40,19 @@ def intel_host():
     return tree
 
 
+def amd_host():
+    tree = Tree()
+    amd.add(tree, "0000:65:00.0")  # The driver took them up against the bus's order.
+    amd.add(tree, "0000:27:00.0", partitions=2)
+    return tree
+
+
+def ascend_host():
+    tree = Tree()
+    ascend.add(tree, ("c1", "01", "c2", "02"))
+    return tree
+
+
 def mixed_host(count=2):
     tree = Tree()
     nvidia.add(tree, nvidia.gpus(count))
@@ -50,11 +63,22 @@ def mixed_host(count=2):
     return tree
 
 
+def six_family_host():
+    """For tests only."""
+    tree = mixed_host()
+    for address in ("0000:d1:00.0", "0000:d2:00.0"):
+        amd.add(tree, address)
+    ascend.add(tree, ("e2", "e1"))
+    return tree
+
+
 HOSTS = {
     "nvidia": nvidia_host,
     "hygon": hygon_host,
     "kunlunxin": kunlunxin_host,
     "intel": intel_host,
+    "amd": amd_host,
+    "ascend": ascend_host,
     "mixed": mixed_host,
 }
 

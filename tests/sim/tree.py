@@ -21,7 +21,7 @@ class Tree:
         self.commands = {}
         self.functions = {}
         self.levelzero = {}
-        self._drm = [1, 128]  # card0 is the BMC's display.
+        self.next_drm = [1, 128]  # card0 is the BMC's display.
         self.link("/lib", "usr/lib")
         self.link("/var/run", "/run")
 
@@ -87,8 +87,8 @@ class Tree:
 
     def drm(self, address, card=None, render=None):
         """The card and render nodes, by default the next free ones. Returns the card's directory in sysfs."""
-        card, render = self._drm[0] if card is None else card, self._drm[1] if render is None else render
-        self._drm = [max(card + 1, self._drm[0]), max(render + 1, self._drm[1])]
+        card, render = self.next_drm[0] if card is None else card, self.next_drm[1] if render is None else render
+        self.next_drm = [max(card + 1, self.next_drm[0]), max(render + 1, self.next_drm[1])]
         for role, name, minor, gid in (
             ("card", f"card{card}", card, VIDEO),
             ("render", f"renderD{render}", render, RENDER),

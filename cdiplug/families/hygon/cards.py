@@ -7,8 +7,8 @@ import attrs
 from cdiplug.device import Device
 from cdiplug.edits import Edits
 from cdiplug.errors import HostError
-from cdiplug.families import drm
-from cdiplug.families.findings import Findings, optional_nodes, pci_fields, required_mount, required_node
+from cdiplug.families import drm, kfd
+from cdiplug.families.findings import Findings, optional_nodes, pci_fields, required_mount
 from cdiplug.families.hygon import smi
 from cdiplug.families.manager import Probe
 from cdiplug.host import pci
@@ -51,6 +51,7 @@ def probe(host: Host, bound: Sequence[pci.Function], findings: Findings) -> Prob
         if answer.failure and {card.address for card in bound} - {row.address for row in answer.rows}:
             raise answer.failure
         report = answer
+    sizes = {agent.address: agent.memory_bytes for agent in kfd.agents(host, "1d94")}
     version = _module_version(host) or report.driver_version
     for function, row in zip(bound, _join(bound, report.rows), strict=True):
         if row is None:
@@ -58,7 +59,15 @@ def probe(host: Host, bound: Sequence[pci.Function], findings: Findings) -> Prob
             findings.fail(function.address, message, remedy, model=_MODELS.get(function.device))
             continue
         with findings.about(function.address):
-            devices.append(_device(host, findings.kind, function, row, version))
+            devices.append(
+                _device(
+                    host,
+                    findings.kind,
+                    function,
+                    row._replace(memory_bytes=row.memory_bytes or sizes.get(function.address)),
+                    version,
+                )
+            )
     return findings.probe(devices, _common(host, findings))
 
 
@@ -97,8 +106,7 @@ def _join(cards: Sequence[pci.Function], rows: Sequence[smi.Row]) -> list[smi.Ro
 def _common(host: Host, findings: Findings) -> list[Edits]:
     # With ROCM_VERSION in the image and no selector, Hygon's own runtime would add every card.
     common = [Edits(env={"HCU_VISIBLE_DEVICES": "void"})]
-    with findings.about("/dev/kfd", ready=False):
-        common.append(Edits(nodes=(required_node(host, "/dev/kfd", "reload the hycu module"),)))
+    common.append(kfd.control_node(host, findings, "hycu"))
     with findings.about("/dev/mkfd"):
         common.append(optional_nodes(host, ["/dev/mkfd"]))
     with findings.about(_HYHAL, ready=False):

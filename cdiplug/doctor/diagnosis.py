@@ -1,0 +1,48 @@
+"""Every check, for one device or for all."""
+
+from collections.abc import Iterator
+
+from cdiplug.address import pci_address
+from cdiplug.doctor import edits, specs
+from cdiplug.doctor.runtimes import Runtimes
+from cdiplug.errors import InputError
+from cdiplug.finding import Finding
+from cdiplug.host.host import Host
+from cdiplug.inventory import Inventory
+
+
+def diagnose(inventory: Inventory, name: str | None = None, *, rootless: bool = False) -> list[Finding]:
+    """What stands in the way of one CDI device, or of any. ``rootless`` adds what concerns users other than root."""
+    name = name and name.strip()
+    if name is not None and "=" not in name:
+        raise InputError(f"{name[:100]!r} is not a CDI name", "write it like nvidia.com/gpu=0")
+    host, runtimes = inventory.host, Runtimes(inventory.host)
+    known = specs.Specs(host, (inventory.config.output_dir, *runtimes.folders))
+    found = [*known.faults(name), *known.unresolvable(inventory.devices, name)]
+    for path, spec in known.defining(name).items():
+        chosen = [device for device in spec["devices"] if name in (None, f"{spec['kind']}={device['name']}")]
+        found += runtimes.cannot_read(path, spec["cdiVersion"])
+        found += edits.check(inventory, path, [one.get("containerEdits", {}) for one in (spec, *chosen)], rootless)
+    uses_nri = bool(inventory.config.allow_namespaces or host.names("/opt/nri/plugins", r"\d\d-cdiplug.*"))
+    found += [*runtimes.switched_off(uses_nri), *_selinux(host), *_problems(inventory, name)]
+    return list(dict.fromkeys(found))
+
+
+def _selinux(host: Host) -> Iterator[Finding]:
+    allowed = host.read("/sys/fs/selinux/booleans/container_use_devices") or "0"
+    if host.read_int("/sys/fs/selinux/enforce") == 1 and allowed.startswith("0"):
+        yield Finding(
+            type="selinux",
+            subject="container_use_devices",
+            message="SELinux is enforcing, and keeps containers from devices",
+            remedy="run `setsebool -P container_use_devices on`",
+        )
+
+
+def _problems(inventory: Inventory, name: str | None) -> Iterator[Finding]:
+    """For a device that is there, its neighbours' troubles are left out."""
+    device = next((one for one in inventory.devices if name in [f"{one.kind}={alias}" for alias in one.names]), None)
+    for problem in inventory.problems:
+        is_anothers = device and pci_address(problem.subject) not in (None, device.pci)
+        if name is None or (problem.kind in (None, name.partition("=")[0]) and not is_anothers):
+            yield Finding(type="host", subject=problem.subject, message=problem.message, remedy=problem.remedy)

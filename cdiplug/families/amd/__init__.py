@@ -1,0 +1,45 @@
+"""AMD GPUs, from sysfs alone. The image brings ROCm."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from cdiplug.device import Device
+from cdiplug.families.findings import Findings, places
+from cdiplug.families.manager import Probe
+from cdiplug.host import pci
+from cdiplug.host.host import Host
+
+if TYPE_CHECKING:
+    from cdiplug.health import Health
+
+
+class Amd:
+    kind = "amd.com/gpu"
+    filters = frozenset({"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"})
+
+    def recognizes(self, vendor: str, device: str, pci_class: str) -> bool:
+        return vendor == "1002" and pci_class.startswith(("03", "12"))
+
+    def probe(self, host: Host) -> Probe:
+        findings = Findings(self.kind)
+        # Many servers have an old Radeon for their console.
+        gpus = [card for card in pci.scan(host, "1002") if self.recognizes(*card.ids) and card.driver != "radeon"]
+        if not (bound := findings.bound(gpus, "amdgpu".__eq__, "amdgpu")):
+            return findings.probe()
+        from cdiplug.families.amd import cards  # Only hosts that have the hardware pay for loading this.
+
+        return cards.probe(host, bound, findings)
+
+    def visibility(
+        self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
+    ) -> dict[str, str]:
+        if all(device.uuid for device in selected):
+            return {"ROCR_VISIBLE_DEVICES": ",".join(str(device.uuid) for device in selected)}
+        # ROCr counts in the order in which the driver took the cards up, which their render nodes share.
+        by_render_node = sorted(exposed, key=lambda device: (len(device.nodes[-1]), device.nodes[-1]))
+        return {"ROCR_VISIBLE_DEVICES": places(selected, by_render_node)}
+
+    def health(self, host: Host, devices: Sequence[Device]) -> "Mapping[str, Health]":
+        from cdiplug.families.amd import cards
+
+        return cards.health(host, devices)

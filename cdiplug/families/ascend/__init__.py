@@ -1,0 +1,41 @@
+"""Huawei Ascend NPUs. A device is a chip, and its index is its physical id: N of /dev/davinciN."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from cdiplug.device import Device
+from cdiplug.families.findings import Findings, places
+from cdiplug.families.manager import Probe
+from cdiplug.host import pci
+from cdiplug.host.host import Host
+
+if TYPE_CHECKING:
+    from cdiplug.health import Health
+
+
+class Ascend:
+    kind = "ascend.com/npu"
+    filters = frozenset({"ASCEND_RT_VISIBLE_DEVICES"})
+
+    def recognizes(self, vendor: str, device: str, pci_class: str) -> bool:
+        return vendor == "19e5" and pci_class == "1200"  # Huawei's BMC has the same vendor id.
+
+    def probe(self, host: Host) -> Probe:
+        findings = Findings(self.kind)
+        npus = [card for card in pci.scan(host, "19e5") if self.recognizes(*card.ids)]
+        bound = findings.bound(npus, bool, "devdrv_device_driver")
+        if not bound and (npus or not host.stat("/dev/davinci_manager")):  # A system on a chip has no PCI function.
+            return findings.probe()
+        from cdiplug.families.ascend import chips  # Only hosts that have the hardware pay for loading this.
+
+        return chips.probe(host, {card.address: card for card in bound}, findings)
+
+    def visibility(
+        self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
+    ) -> dict[str, str]:
+        return {"ASCEND_RT_VISIBLE_DEVICES": places(selected, exposed)}
+
+    def health(self, host: Host, devices: Sequence[Device]) -> "Mapping[str, Health]":
+        from cdiplug.families.ascend import chips
+
+        return chips.health(host, devices)

@@ -1,0 +1,93 @@
+"""Ascend's devices, what their containers share, and their readings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from cdiplug.device import Device
+from cdiplug.edits import Edits
+from cdiplug.errors import HostError
+from cdiplug.families import sensors
+from cdiplug.families.ascend import smi
+from cdiplug.families.findings import Findings, mounts, optional_nodes, pci_fields, required_node
+from cdiplug.families.manager import Probe
+from cdiplug.health import Health, Sensor, State, unhealthy, unknown
+from cdiplug.host import pci
+from cdiplug.host.host import Host
+
+_DRIVER, _RELOAD = "/usr/local/Ascend/driver", "reload Ascend's driver"
+_FILES = (
+    *(f"{_DRIVER}/{name}" for name in ("lib64", "include", "version.info", "topo")),
+    "/usr/local/dcmi",
+    "/etc/ascend_install.info",
+)
+_ON_A_CHIP = "svm0|ts_aisle|upgrade|sys|vdec|vpc|pngd|venc|log_drv|acodec|ai|ao|vo|hdmi"
+_VERDICTS: dict[str | None, State] = {
+    "OK": "healthy",
+    "Warning": "warning",
+    "Alarm": "degraded",
+    "Critical": "unhealthy",
+}
+
+
+def probe(host: Host, functions: Mapping[str, pci.Function], findings: Findings) -> Probe:
+    chips, devices = None, []
+    with findings.about("npu-smi", complete=False):
+        chips = smi.query(host)
+    for address in sorted(functions.keys() - {chip.address for chip in chips}) if chips else ():
+        findings.fail(address, f"npu-smi does not list {address}", "look in the kernel log, and reset the card")
+    # Only the tool ties a node to an address, and their orders differ. So the id is the node's.
+    for chip in chips or [smi.Chip(int(name[7:])) for name in host.names("/dev", r"davinci\d+")]:
+        with findings.about(chip.address or f"/dev/davinci{chip.number}"):
+            function = functions.get(chip.address or "")
+            devices.append(
+                Device(
+                    kind=findings.kind,
+                    id=f"ascend/davinci{chip.number}",
+                    index=chip.number,
+                    parent=chip.address,
+                    aliases=(chip.address,) if chip.address else (),  # Dropped where two chips share it.
+                    pci=chip.address,
+                    model=chip.model,
+                    memory_bytes=chip.memory_bytes or None,
+                    edits=Edits(nodes=(required_node(host, f"/dev/davinci{chip.number}", _RELOAD),)),
+                    **(pci_fields(function) if function else {}),
+                )
+            )
+    return findings.probe(devices, list(_common(host, bool(functions), findings)))
+
+
+def _common(host: Host, on_pci: bool, findings: Findings) -> Iterator[Edits]:
+    yield Edits(env={"ASCEND_VISIBLE_DEVICES": "void"})
+    with findings.about("/dev/davinci_manager", ready=False):
+        manager = host.node("/dev/davinci_manager_docker") or required_node(host, "/dev/davinci_manager", _RELOAD)
+        yield Edits(nodes=(attrs.evolve(manager, path="/dev/davinci_manager"),))
+    with findings.about(_DRIVER, complete=False):
+        names = host.names("/dev", "devmm_svm|hisi_hdc|dvpp_cmdlist" + ("" if on_pci else f"|{_ON_A_CHIP}"))
+        names += [f"{folder}/{name}" for folder in ("uburma", "ummu") for name in host.names(f"/dev/{folder}")]
+        yield optional_nodes(host, [f"/dev/{name}" for name in names])
+        yield mounts(
+            *(host.holding(path).mount(path) for path in _FILES), host.mount("/var/queue_schedule", read_only=False)
+        )
+        yield Edits(library_path=tuple(path for path in smi.LIBRARIES if host.holding(path).stat(path)))
+        if tool := smi.find(host):
+            yield mounts(tool[0].mount(tool[1], "/usr/local/bin/npu-smi"))
+
+
+def health(host: Host, devices: Sequence[Device]) -> Mapping[str, Health]:
+    chips, failure = None, "npu-smi is not installed"
+    try:
+        chips = smi.query(host)
+    except HostError as error:
+        failure = error.message
+
+    def one(device: Device) -> Health:
+        chip = next((chip for chip in chips or () if chip.number == device.index), None)
+        if chip is None:
+            return unhealthy("npu-smi no longer lists it") if chips else unknown(failure)
+        found = () if chip.temperature is None else (Sensor(name="chip", celsius=chip.temperature),)
+        reading = Health(sensors=found, utilization_percent=chip.utilization, memory_used_bytes=chip.memory_used_bytes)
+        state = _VERDICTS.get(chip.verdict, "unknown")
+        return reading if state == "healthy" else reading.with_faults([(state, f"npu-smi says {chip.verdict}")])
+
+    return sensors.each(host, devices, one)

@@ -1,0 +1,60 @@
+"""`npu-smi info`: two rows a chip, in columns that depend on the model."""
+
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+from cdiplug.address import pci_address
+from cdiplug.families.findings import tool_failure
+from cdiplug.host.host import Host
+
+LIBRARIES = ("/usr/local/Ascend/driver/lib64/common", "/usr/local/Ascend/driver/lib64/driver")
+
+
+class Chip(NamedTuple):
+    number: int  # Its physical id.
+    address: str | None = None
+    model: str | None = None
+    verdict: str | None = None
+    temperature: int | None = None
+    utilization: int | None = None
+    memory_used_bytes: int | None = None
+    memory_bytes: int | None = None
+
+
+def find(host: Host) -> tuple[Host, str] | None:
+    return next(((tree, tool) for tree in (host.driver, host) if (tool := tree.which("npu-smi"))), None)
+
+
+def query(host: Host) -> list[Chip] | None:
+    """None where the tool is not installed."""
+    if (found := find(host)) is None:
+        return None
+    tree, tool = found
+    output = tree.run(tool, "info", env={"LD_LIBRARY_PATH": ":".join(tree._prefix + folder for folder in LIBRARIES)})
+    if output.status or not (chips := parse(output.stdout)):
+        raise tool_failure(tool, output, "run it by hand; -8020 means that a container holds a chip")
+    return chips
+
+
+def parse(text: str) -> list[Chip]:
+    rows = [
+        [cell.strip() for cell in line[:512].split("|")[1:-1]] for line in text.partition("Process id")[0].splitlines()
+    ]
+    chips = []
+    for first, second in pairwise(cells for cells in rows if len(cells) == 3):
+        card, ids = re.fullmatch(r"([0-9]+)\s+(\S.*)", first[0]), second[0].split()
+        address, sizes = pci_address(second[1]), re.findall(r"([0-9]+) */ *([0-9]+)", second[2])
+        if card and (address or second[1] == "NA") and ids and all(map(str.isdecimal, ids)):
+            # The last pair is the HBM, where there is any. Without a second id, the NPU's own is the physical one.
+            used, total = (int(size) << 20 for size in sizes[-1]) if sizes else (None, None)
+            temperature, load = _integer(first[2], 1), _integer(second[2], 0)
+            chips.append(
+                Chip(int(ids[1] if ids[1:] else card[1]), address, card[2], first[1], temperature, load, used, total)
+            )
+    return chips
+
+
+def _integer(cell: str, place: int) -> int | None:
+    word = "".join(cell.split()[place : place + 1])
+    return int(word) if word.isdecimal() else None

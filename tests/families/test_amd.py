@@ -1,0 +1,129 @@
+import json
+
+import pytest
+
+import cdiplug
+from tests.sim import amd, hygon, samples
+from tests.views import names, nodes, problem, shared_nodes
+
+GPU, WHOLE, SPLIT = "amd.com/gpu", "0000:65:00.0", "0000:27:00.0"
+
+
+@pytest.fixture
+def host():
+    return samples.amd_host()
+
+
+def test_partitions_come_from_kfd_and_the_spare_nodes_are_left_out(host):
+    inventory = host.discover()
+    assert nodes(inventory) == {
+        "0": ["card3", "renderD130"],
+        "1": ["card4", "renderD131"],
+        "2": ["card1", "renderD128"],
+    }
+    assert [(device.pci, device.memory_bytes >> 30) for device in inventory.devices] == [
+        (SPLIT, 96),
+        (SPLIT, 96),
+        (WHOLE, 192),
+    ]
+    assert names(inventory) == ["0", "1", "amdgpu_xcp_3", "2", "GPU-7e57ab1e00000065", WHOLE, "all"]
+    assert (shared_nodes(inventory), inventory.problems) == (["kfd"], ())
+
+
+def test_amd_and_hygon_share_kfd_and_neither_takes_the_others_cards(tree):
+    amd.add(tree, WHOLE)
+    hygon.add(tree, 1)
+    inventory = tree.discover()
+    assert [device.name for device in inventory.devices] == ["hygon.com/dcu=0", f"{GPU}=0"]
+    edits = inventory.edits(inventory.devices)
+    assert [node.path for node in edits.nodes].count("/dev/kfd") == 1
+    assert not {"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"} & dict(edits.env).keys()  # Each reads the other's.
+
+
+@pytest.mark.parametrize(
+    ("selection", "privileged", "expected"),
+    [("2", True, "GPU-7e57ab1e00000065"), ("1", False, "0"), ("1", True, "2"), ("all", False, "0,1,2")],
+)
+def test_the_filter_is_a_uuid_or_counts_in_the_drivers_order(host, selection, privileged, expected):
+    env = dict(host.discover().edits(f"{GPU}={selection}", privileged=privileged).env)
+    assert env == {"AMD_VISIBLE_DEVICES": "void", "ROCR_VISIBLE_DEVICES": expected}
+
+
+def test_a_missing_node_shifts_no_other_and_a_missing_kfd_is_not_ready(host):
+    host.remove("/dev/dri/renderD130")
+    assert (list(nodes(inventory := host.discover())), "renderD130" in problem(inventory)) == (["1", "2"], True)
+    host.remove("/dev/kfd")
+    assert host.discover().not_ready == (GPU,)
+
+
+def test_a_consoles_radeon_is_no_problem_and_a_card_without_kfd_still_renders(tree):
+    tree.function("0000:05:00.0", "1002:515e", "0300", "radeon")
+    tree.function("0000:06:00.0", "1002:67df", "0300", "amdgpu")
+    tree.drm("0000:06:00.0")
+    inventory = tree.discover()
+    assert (nodes(inventory), shared_nodes(inventory), inventory.problems) == ({"0": ["card1", "renderD128"]}, [], ())
+
+
+def test_health_comes_from_sysfs_and_partitions_have_their_cards(host):
+    for name, text in (
+        ("gpu_busy_percent", "37"),
+        ("mem_info_vram_used", "1024"),
+        ("ras/gfx_err_count", "ue: 0\nce: 9"),
+    ):
+        host.file(f"{host.functions[WHOLE]}/{name}", text)
+    host.file(f"{host.functions[SPLIT]}/ras/umc_err_count", "ue: 2\nce: 0")
+    *parts, whole = host.discover().health().values()
+    assert (whole.state, whole.temperature_c, whole.utilization_percent, whole.memory_used_bytes) == (
+        "healthy",
+        41,
+        37,
+        1024,
+    )
+    assert {(part.state, part.reasons) for part in parts} == {("unhealthy", ("2 uncorrectable errors in umc",))}
+    host.file(f"{host.functions[WHOLE]}/hwmon/hwmon2/temp2_input", "104000")
+    assert host.discover().health()[WHOLE].state == "unhealthy"
+
+
+def test_each_partition_is_claimed_and_counted_by_itself(host, tmp_path):
+    inventory = host.discover()
+    allocator = cdiplug.Allocator(inventory, tmp_path)
+    assert [allocator.claim(owner, f"{GPU}:1").devices[0].index for owner in "ab"] == [2, 0]  # Whole cards first.
+    (total,) = cdiplug.read_status(inventory, tmp_path).totals
+    assert (total.total, total.in_use, total.free) == (3, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "buses", "each", "last"),
+    [
+        ("mi210-8", "03 26 43 63 83 a3 c3 e3", 1, 132),
+        ("mi300x-cpx", "05 27 47 65 85 a7 c7 e5", 8, 190),
+        ("mi308x-partitioned", "0a 0b 80 81 a4 a5 c8 c9", 4, 187),
+    ],
+)
+def test_published_topologies(tree, capture, name, buses, each, last):
+    tree.node("/dev/kfd", 509, 0)
+    for path, text in json.loads(capture(f"amd/kfd-{name}.json")).items():
+        tree.file(f"{amd.TOPOLOGY}/{path}", text)
+        keys = dict(line.partition(" ")[::2] for line in text.splitlines())
+        if minor := int(keys.get("drm_render_minor", 0)):
+            tree.node(f"/dev/dri/renderD{minor}", 226, minor)
+            address = f"{int(keys['domain']):04x}:{int(keys['location_id']) >> 8:02x}:00.0"
+            tree.function(address, f"1002:{int(keys['device_id']):x}", "1200", "amdgpu")
+    inventory = tree.discover()
+    expected = [bus for bus in buses.split() for _ in range(each)][: 63 if each == 8 else None]
+    assert (sorted(device.pci[5:7] for device in inventory.devices), inventory.problems) == (expected, ())
+    assert inventory.devices[-1].nodes == (f"/dev/dri/renderD{last}",)
+    assert len({device.id for device in inventory.devices}) == len(expected)
+    assert all(bool(device.uuid) == (each == 1) for device in inventory.devices)
+
+
+@pytest.mark.parametrize("name", ["mi300x-2", "mi308x-8", "rx7800xt-2"])
+def test_published_inventories(tree, capture, name):
+    cards = json.loads(capture(f"amd/inventory-{name}.json"))
+    for card in reversed(cards):
+        tree.function(card["bdf"], "1002:74a1", "0380", "amdgpu")
+        tree.drm(card["bdf"], card["card_id"], card["renderd_id"])
+    by_address = {device.pci: device.nodes for device in tree.discover().devices}
+    assert by_address == {
+        card["bdf"]: (f"/dev/dri/card{card['card_id']}", f"/dev/dri/renderD{card['renderd_id']}") for card in cards
+    }

@@ -1,0 +1,126 @@
+import json
+
+import pytest
+
+import cdiplug
+from tests.sim import ascend, samples
+from tests.views import mounts, names, nodes, problem, shared_nodes
+
+NPU = "ascend.com/npu"
+
+
+@pytest.fixture
+def host():
+    return samples.ascend_host()
+
+
+def test_the_tool_ties_nodes_to_addresses_against_the_buss_order(host):
+    host.function("0000:07:00.0", "19e5:1711", "0300", "hibmc-drm")
+    inventory = host.discover()
+    assert [(device.nodes[0][5:], device.pci[5:7]) for device in inventory.devices] == [
+        ("davinci0", "c1"),
+        ("davinci1", "01"),
+        ("davinci2", "c2"),
+        ("davinci3", "02"),
+    ]
+    assert (shared_nodes(inventory), inventory.problems) == (["davinci_manager", "devmm_svm", "hisi_hdc"], ())
+    assert mounts(inventory) == {ascend.DRIVER: ascend.DRIVER, "/usr/local/bin/npu-smi": ascend.SMI}
+    assert inventory.select(f"{NPU}=C2:00.0")[0].index == 2
+
+
+def test_without_the_tool_the_nodes_are_offered_under_the_same_ids_and_counted_once(host, tmp_path):
+    ids = [device.id for device in host.discover().devices]
+    host.remove(ascend.SMI)
+    inventory = host.discover()
+    assert ([device.id for device in inventory.devices], names(inventory)) == (ids, ["0", "1", "2", "3", "all"])
+    assert {reading.state for reading in inventory.health().values()} == {"unknown"}
+    assert [(total.total, total.free) for total in cdiplug.read_status(inventory, tmp_path).totals] == [(4, 4)]
+
+
+def test_the_filter_counts_the_chips_that_are_passed_in(host):
+    inventory = host.discover()
+    env = dict(inventory.edits([f"{NPU}=3", f"{NPU}=1"], env={"LD_LIBRARY_PATH": "/own"}).env)
+    assert env == {
+        "ASCEND_VISIBLE_DEVICES": "void",
+        "ASCEND_RT_VISIBLE_DEVICES": "0,1",
+        "LD_LIBRARY_PATH": f"/own:{ascend.DRIVER}/driver",
+    }
+    assert dict(inventory.edits(f"{NPU}=3", privileged=True).env)["ASCEND_RT_VISIBLE_DEVICES"] == "3"
+
+
+def test_the_tools_verdicts_are_states_and_a_critical_chip_is_not_claimed(tree, tmp_path):
+    ascend.add(tree, ("01", "02", "03", "04", "05"), ("Critical", "Alarm", "Warning", "UNKNOWN"))
+    inventory = tree.discover()
+    readings = list(inventory.health().values())
+    assert [reading.state for reading in readings] == ["unhealthy", "degraded", "warning", "unknown", "healthy"]
+    assert (readings[4].temperature_c, readings[4].utilization_percent, readings[4].memory_used_bytes >> 20) == (
+        48,
+        2,
+        3310,
+    )
+    with pytest.raises(cdiplug.RefusedError, match="1 unhealthy"):
+        cdiplug.Allocator(inventory, tmp_path).claim("job", f"{NPU}:5")
+
+
+def test_a_card_that_the_tool_does_not_list_is_unhealthy(host):
+    host.function("0000:81:00.0", "19e5:d802", "1200", "devdrv_device_driver")
+    inventory = host.discover()
+    assert "does not list 0000:81:00.0" in problem(inventory)
+    assert inventory.health()["0000:81:00.0"].state == "unhealthy"
+
+
+def test_a_missing_manager_node_is_not_ready(host):
+    host.remove("/dev/davinci_manager")
+    assert host.discover().not_ready == (NPU,)
+
+
+def test_directories_of_nodes_are_passed_node_by_node(host):
+    host.node("/dev/uburma/udma0", 499, 0)
+    assert "uburma/udma0" in shared_nodes(host.discover())
+
+
+def with_tool(tree, text, buses, count, **options):
+    for bus in set(buses):
+        tree.function(f"0000:{bus}:00.0", "19e5:d801", "1200", "devdrv_device_driver")
+    for number in range(count):
+        tree.node(f"/dev/davinci{number}", 236, number)
+    tree.node("/dev/davinci_manager", 237, 0)
+    tree.tool(ascend.SMI, "info", text, **options)
+    return tree.discover()
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "buses", "sizes"),
+    [
+        ("310-v20.2", "310", "da dc dd db", [8192] * 4),
+        ("910a-v22.0", "910A", "61 db b2 3e 60 da b1 3d", [32768] * 8),
+        ("310p3-2-cards", "310P3", "81 85", [21525] * 2),
+        ("310p3-duo-first-card", "310P3", "01 01", [44216, 43757]),
+        ("a3-first-card", "Ascend910", "9d 9f", [65536] * 2),
+        ("310b4-no-pci", "310B4", "", [3513]),
+    ],
+)
+def test_published_tables(tree, capture, name, model, buses, sizes):
+    inventory = with_tool(tree, capture(f"ascend/info-{name}.txt"), buses.split(), len(sizes))
+    assert nodes(inventory) == {str(number): [f"davinci{number}"] for number in range(len(sizes))}
+    assert [device.pci[5:7] for device in inventory.devices if device.pci] == buses.split()
+    assert [(device.model, device.memory_bytes >> 20) for device in inventory.devices] == [(model, n) for n in sizes]
+    assert (inventory.problems, "0000:01:00.0" in names(inventory)) == ((), False)
+
+
+def test_a_published_error_is_not_an_empty_list(tree, capture):
+    inventory = with_tool(tree, capture("ascend/error-8020-in-container.txt"), ["01"], 1)
+    assert (inventory.not_ready, "a container holds a chip" in problem(inventory)) == ((NPU,), True)
+
+
+def test_a_published_inventory_and_a_boards_nodes(tree, capture):
+    chips = json.loads(capture("ascend/inventory-910b2-8.json"))
+    ascend.add(tree, [chip["bdf"][5:7] for chip in chips])
+    assert {device.pci: device.index for device in tree.discover().devices} == {
+        chip["bdf"]: chip["physical_id"] for chip in chips
+    }
+    board = samples.Tree()
+    for words in map(str.split, capture("ascend/ls-dev-soc-excerpt.txt").splitlines()):
+        board.node(f"/dev/{words[-1]}", int(words[4].rstrip(",")), int(words[5]), gid=1000)
+    inventory = board.discover()
+    assert (nodes(inventory), shared_nodes(inventory)) == ({"0": ["davinci0"]}, ["davinci_manager", "dvpp_cmdlist"])

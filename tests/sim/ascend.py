@@ -1,0 +1,21 @@
+"""An Ascend host. Its nodes are not in the bus's order."""
+
+SMI, DRIVER = "/usr/local/sbin/npu-smi", "/usr/local/Ascend/driver/lib64"
+
+
+def add(tree, buses, verdicts=()):
+    rows = [
+        "| NPU  Name | Health | Power(W)  Temp(C)  Hugepages-Usage(page) |",
+        "| Chip | Bus-Id | AICore(%)  Memory-Usage(MB)  HBM-Usage(MB) |",
+    ]
+    for number, bus in enumerate(buses):
+        tree.function(address := f"0000:{bus}:00.0", "19e5:d802", "1200", "devdrv_device_driver")
+        tree.node(f"/dev/davinci{number}", 504, number, gid=1001)
+        rows.append(f"| {number}  910B2 | {dict(enumerate(verdicts)).get(number, 'OK')} | 91.5  {44 + number}  0 / 0 |")
+        rows.append(f"| 0 | {address.upper()} | 2  0 / 0  3310 / 65536 |")
+    for major, name in enumerate(("davinci_manager", "devmm_svm", "hisi_hdc"), 501):
+        tree.node(f"/dev/{name}", major, 0, gid=1001)
+    tree.library(f"{DRIVER}/driver/libascend_hal.so", "libascend_hal.so")
+    tree.tool(
+        SMI, "info", "\n".join([*rows, "| NPU  Chip | Process id | Process name |", "| 0  0 | 77 | python |", ""])
+    )
