@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench samples protos runtimes
+.PHONY: demo test lint bench samples protos surface runtimes
 
 demo: .venv/.installed
 	$(BIN)/cdiplug list --sample mixed
@@ -26,6 +26,10 @@ samples: .venv/.installed-test
 # Rewrites cdiplug/rpc/stubs/ from protos/.
 protos: .venv/.installed-test
 	$(BIN)/python protos/generate.py
+
+# Adds new public names, options and JSON keys to tests/release/surface.txt.
+surface: .venv/.installed-test
+	$(BIN)/python -m tests.release.surface
 
 # The oldest protobuf that we allow, which a test loads the stubs in.
 .venv/old-protobuf: | $(BIN)/python

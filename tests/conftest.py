@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 from cdiplug.cli.main import main
-from tests.runtimes import needs
+from tests.runtimes import image, needs
 from tests.sim.tree import Tree
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -23,6 +23,12 @@ def tree():
 def on_disk(tmp_path):
     """Lays a simulated host out with real nodes and tools, and returns its root."""
     return lambda tree: tree.lay_out(tmp_path / "host", needs.busybox())
+
+
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    """The image that test containers run."""
+    return image.build(tmp_path_factory.mktemp("image"))
 
 
 @pytest.fixture

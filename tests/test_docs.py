@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import shlex
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import attrs
 import pytest
 
 import cdiplug
+from cdiplug.cli import parser
 from cdiplug.config import Policy
 from tests.sim.samples import PROJECT
 
@@ -30,10 +32,22 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     assert names["inventory"].devices
 
 
+def test_the_examples_in_the_commands_help_and_in_the_manual_parse():
+    texts = [command.examples for command in parser._COMMANDS.values()]
+    texts += [
+        block for page in PAGES for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+    lines = re.findall(r"(?m)^[ $]*(?:sudo )?cdiplug (.+?)(?:  .*)?$", "\n".join(texts))
+    assert len(lines) > 30 and all(parser.parse(shlex.split(line.replace("$$", "1"))).run for line in lines)
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            path = page.parent / target if target else page
+            titles = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else ()
+            anchors = {"", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)}
+            assert path.exists() and anchor in anchors, f"{page.name}: {target}#{anchor}"
 
 
 def test_every_setting_and_public_name_is_documented():

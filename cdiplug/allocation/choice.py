@@ -100,7 +100,7 @@ def _any(
     if len(free) >= number:
 
         def rank(device: Device) -> tuple[int, ...]:
-            return len(holdings.on(device)), _state(device, health) in ("warning", "degraded"), device.part is not None
+            return len(holdings.on(device)), _state(device, health) in ("warning", "degraded"), bool(device.parent)
 
         return topology.best(free, number, rank, named)
     lost = sum(set(_words(model)) <= set(_words(card.model)) for card in family.probe.failed)

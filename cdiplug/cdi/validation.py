@@ -62,7 +62,7 @@ def _shaped(value: Any, shape: Any, field: str, faults: list[Fault]) -> Any:
     if isinstance(shape, dict) and isinstance(value, dict):
         known, found = {key.lower(): key for key in shape}, {}
         for key, item in value.items():
-            name, place = known.get(key.lower()), f"{field}.{key[:60]}".lstrip(".")
+            name, place = known.get(key.lower()), f"{field}{'.' * bool(field)}{key[:60] or repr(key)}"
             if name is None:
                 faults.append(Fault(place, "is not a field", suggest(key[:60], shape) if len(faults) < 100 else ""))
             elif item is not None and (shaped := _shaped(item, shape[name], place, faults)) is not None:

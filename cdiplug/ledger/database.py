@@ -65,7 +65,9 @@ def transaction(folder: str, *, write: bool, timeout: float) -> Iterator[sqlite3
         raise write_error("open", path, error) from error
     try:
         address = f"file:{quote(os.fsencode(path))}?mode={'rwc' if write else 'rw'}"
-        with contextlib.closing(sqlite3.connect(address, timeout, isolation_level=None, uri=True)) as connection:
+        with contextlib.closing(
+            sqlite3.connect(address, timeout=timeout, isolation_level=None, uri=True)
+        ) as connection:
             # Leaving WAL would rewrite a file that is not yet known to be ours.
             in_wal = write and connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
             for pragma in DURABILITY[in_wal:] if write else ():

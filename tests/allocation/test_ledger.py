@@ -224,15 +224,6 @@ def test_a_read_only_database_lists_and_refuses_to_change(allocator, tmp_path):
     assert (done.returncode, "read-only" in done.stderr) == (1, True)
 
 
-def test_a_database_of_version_1_opens(allocator, tmp_path):
-    (tmp_path / "state").mkdir()
-    with contextlib.closing(sqlite3.connect(tmp_path / "state/claims.db")) as database:
-        database.executescript((samples.PROJECT / "tests/allocation/version1.sql").read_text())
-    (claim,) = allocator().claims()
-    assert (claim.owner, claim.agent, [device.index for device in claim.devices]) == ("job-1", "agent", [0, 1])
-    assert allocator().claim("next", f"{DCU}:6") and allocator().release("job-1")
-
-
 class LedgerAgainstAModel(stateful.RuleBasedStateMachine):
     """Four cards of two slots each. The model is a dict from owners to their cards and ends."""
 

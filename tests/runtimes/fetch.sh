@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unpacks real container runtimes and NVIDIA's real user-space driver below the given folder.
+# Unpacks real container runtimes, NVIDIA's real user-space driver and two Pythons below the given folder.
 # Nothing is installed on the system. A part that cannot be had leaves NAME.missing with the
 # reason, which the tests then give as their reason to skip (or, in CI, to fail).
 set -uo pipefail
@@ -68,11 +68,13 @@ part() {
 
 part base debs bookworm "$into/base" busybox-static runc pci.ids
 part podman-4.3 debs bookworm "$into/podman-4.3" podman conmon libgpgme11 libsubid4 libassuan0 libdevmapper1.02.1
-part podman-current conda "$into/podman-current" podman runc
+part podman-current conda "$into/podman-current" podman=5.8 runc
 part containerd-1.7 debs trixie "$into/containerd-1.7" containerd
 part containerd-2 debs forky "$into/containerd-2" containerd docker.io docker-cli
 part kubelet conda "$into/kubelet" kubernetes-node=1.34
 part apiserver conda "$into/apiserver" kubernetes-server=1.34 etcd
+part python-oldest conda "$into/python-oldest" python=3.10
+part python-newest conda "$into/python-newest" python
 part systemd debs bookworm "$into/systemd" systemd libsystemd-shared libip4tc2 libkmod2 libapparmor1 libseccomp2
 part nvidia debs trixie "$into/nvidia" libcuda1 libnvidia-ml1 nvidia-smi libnvidia-ptxjitcompiler1 \
   libnvidia-cfg1 libnvcuvid1 libnvidia-encode1 libnvidia-glcore libnvidia-eglcore libglx-nvidia0 \

@@ -1,0 +1,54 @@
+"""Programs and files of earlier releases keep working. Lines and files here are added to, and never changed."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import cdiplug
+from cdiplug import config
+from cdiplug.host import snapshot
+from cdiplug.ledger import database
+from tests.release import surface
+from tests.sim import samples
+
+STORED = Path(__file__).with_name("stored")
+
+
+def test_the_public_surface_is_whole_and_nothing_joins_it_unnoticed():
+    pinned, present = set(surface.PINNED.read_text().splitlines()), surface.lines()
+    assert not pinned - present, "these were released, and have to stay"
+    assert not present - pinned, "if these are to be public for good, run `make surface`"
+
+
+def test_a_file_of_every_format_version_is_stored():
+    newest = {"claims": database.VERSION, "config": config._VERSION, "snapshot": snapshot.VERSION}
+    expected = {f"{name}-{version + 1}" for name in newest for version in range(newest[name])}
+    assert {path.stem for path in STORED.iterdir()} == expected
+
+
+def test_a_database_of_version_1(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "claims.db")) as stored:
+        stored.executescript((STORED / "claims-1.sql").read_text())
+    allocator = cdiplug.Allocator(samples.hygon_host().discover(), tmp_path)
+    (claim,) = allocator.claims()
+    assert (claim.owner, claim.agent, [device.index for device in claim.devices]) == ("job-1", "agent", [0, 1])
+    assert allocator.claim("next", "hygon.com/dcu:6") and allocator.release("job-1")
+
+
+def test_a_snapshot_of_version_1():
+    inventory = cdiplug.discover(host=cdiplug.Host.from_snapshot(STORED / "snapshot-1.json"))
+    assert [(device.name, device.model, device.nodes[-1]) for device in inventory.devices] == [
+        ("nvidia.com/gpu=0", "NVIDIA H100 PCIe", "/dev/nvidia0"),
+        ("hygon.com/dcu=0", "K100_AI", "/dev/dri/renderD129"),
+        ("hygon.com/dcu=1", "K100_AI", "/dev/dri/renderD130"),
+        ("intel.com/gpu=0", "Arc B580", "/dev/dri/renderD131"),
+    ]
+    assert (inventory.problems, inventory.health()["0000:46:00.0"].temperature_c) == ((), 42)
+
+
+def test_a_config_of_version_1():
+    settings = cdiplug.Config.load(STORED / "config-1.toml")
+    inventory = cdiplug.discover(host=samples.six_family_host().host(), config=settings)
+    assert (settings.format, settings.allow_namespaces, settings.check_interval) == ("yaml", ("ml",), 2.5)
+    assert [device.index for device in inventory.select(["hygon.com/dcu=all", "nvidia.com/gpu=gpu0"])] == [0, 1]
+    assert (len(inventory.devices), inventory.problems) == (9, ())
