@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import attrs
 
+from cdiplug.address import pci_address
 from cdiplug.device import Device, Problem
 from cdiplug.families.manager import Probe
 from cdiplug.request import spelling
@@ -20,12 +21,16 @@ def without(probe: Probe, kind: str, exclude: Iterable[str]) -> Probe:
     def report(subject: str, message: str, remedy: str) -> None:
         problems.append(Problem(kind=kind, subject=subject, message=message, remedy=remedy))
 
-    nameless = [device for device in probe.devices if not device.uuid and not _handles(device) & names]
-    if nameless and any(name.startswith(("gpu-", "mig-")) for name in unmatched):
+    # While a tool fails, a device may lack the very name that excludes it.
+    by_uuid, by_address = any(name.startswith(("gpu-", "mig-")) for name in unmatched), any(map(pci_address, unmatched))
+    unnamed = (device for device in probe.devices if not _handles(device) & names)
+    nameless = [device for device in unnamed if (by_uuid and not device.uuid) or (by_address and not device.pci)]
+    if nameless:
         for device in nameless:
             names.add(device.names[0])
+            lacks, instead = ("UUID", "PCI address") if device.pci else ("address", "index")
             report(
-                device.id, f"{device.name} has no known UUID, so it may be the excluded one", "exclude by PCI address"
+                device.id, f"{device.name} has no known {lacks}, so it may be the excluded one", f"exclude by {instead}"
             )
     elif probe.devices and not probe.problems:  # Else the name may be a broken card's.
         for name in sorted(unmatched):

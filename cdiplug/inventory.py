@@ -105,10 +105,9 @@ class Inventory:
         if found:
             return found
         reasons = [card.reason for card in probe.failed if name in (card.id, card.name)]
-        for device in (
-            device for device in probe.withheld if device.index >= 0 and name in map(str.lower, device.names)
-        ):
-            parts = [part.names[0] for part in probe.devices if part.parent == device.id]
+        withheld = {one.id for one in probe.withheld if one.index >= 0 and name in map(str.lower, one.names)}
+        parts = [part.names[0] for part in probe.devices if part.parent in {name, *withheld}]
+        if parts or withheld:
             reasons.append(f"it is split into {', '.join(parts)}" if parts else "it is not offered")
         names = ", ".join(device.names[0] for device in probe.devices[:16]) or "none"
         reason = reasons[0] if reasons else f"this host has no such device (it has {names})"

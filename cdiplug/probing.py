@@ -42,8 +42,9 @@ def probe_all(view: Host, config: Config, registry: Registry) -> tuple[dict[str,
         [partial(_probe, view, *entry) for entry in managers.values()],
         config.tool_timeout,
     )
+    taken: set[str] = set()
     families = {
-        kind: Family(manager, policy, result if isinstance(result, Probe) else _failed(kind, result))
+        kind: Family(manager, policy, _distinct(result, taken) if isinstance(result, Probe) else _failed(kind, result))
         for (kind, (manager, policy)), result in zip(managers.items(), results, strict=True)
     }
     problems += [problem for family in families.values() for problem in family.probe.problems]
@@ -102,6 +103,21 @@ def _probe(host: Host, manager: Manager, policy: Policy) -> Probe:
     from cdiplug.exclusion import without
 
     return without(probe, manager.kind, [str(name) for name in policy.exclude])
+
+
+def _distinct(probe: Probe, taken: set[str]) -> Probe:
+    """Selections, claims and readings go by id alone, so a device with another's would stand for both."""
+    devices, problems = [], list(probe.problems)
+    for device in probe.devices:
+        if device.id in taken:
+            message = f"{device.name} is left out: another device has its id {device.id!r}"
+            problems.append(
+                Problem(kind=device.kind, subject=device.id, message=message, remedy="report this as a bug")
+            )
+        else:
+            devices.append(device)
+            taken.add(device.id)
+    return attrs.evolve(probe, devices=tuple(devices), problems=tuple(problems))
 
 
 def _failed(kind: str, error: Exception) -> Probe:

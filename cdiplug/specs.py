@@ -80,6 +80,16 @@ def write_specs(
     )
 
 
+def stale_files(inventory: Inventory, output_dir: StrPath | None) -> list[SpecFile]:
+    """Our files that exist, in either format, and that `write_specs` would replace or remove."""
+    return [
+        file
+        for format in directory.FORMATS
+        for file in write_specs(inventory, output_dir, format=format, dry_run=True).files
+        if file.action in ("written", "removed") and file.path.endswith(f".{format}") and os.path.lexists(file.path)
+    ]
+
+
 def output_folder(host: Host, config: Config, given: StrPath | None) -> str:
     folder = host._local_path(config.output_dir) if given is None else os.fspath(given)
     if not folder:

@@ -42,6 +42,7 @@ def test_a_managers_settings_are_its_constructors_arguments(tree):
         ({"__init__": lambda self: 1 / 0}, "cannot be set up"),
         ({"kind": "acme.example/n"}, "two or more characters"),
         ({"kind": "nvidia.com/gpu"}, "already has the kind"),
+        ({"device": lambda self, host, index: Acme.device(self, host, 0, id="0000:16:00.0")}, "has its id"),
         ({"device": lambda self, host, index: Acme.device(self, host, 0, edits=cdiplug.Edits())}, "a node or mount"),
     ],
 )

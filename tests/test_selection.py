@@ -193,6 +193,7 @@ def test_the_stubs_are_current():
     )
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="that protobuf does not run on this Python")
 def test_the_stubs_load_on_the_oldest_protobuf_that_we_allow():
     old = samples.PROJECT / ".venv/old-protobuf"
     if not old.exists():

@@ -7,14 +7,14 @@ from cdiplug.ledger.records import Hold, Record
 
 
 class Holdings:
-    """A hold follows its card's UUID where both are known, since even an address can change; else the id."""
+    """A hold follows its card's UUID or anchor where both are known, since even an address can change; else the id."""
 
     def __init__(self, devices: Sequence[Device], records: Iterable[Record]) -> None:
         self._by_id = {device.id: device for device in devices}
-        self._by_uuid: dict[str, Device | None] = {}
+        self._by_mark: dict[str, Device | None] = {}
         for card in devices:
-            if card.uuid:  # An id that several cards report tells none apart.
-                self._by_uuid[card.uuid] = None if card.uuid in self._by_uuid else card
+            if mark := _mark(card):  # One that several cards report tells none apart.
+                self._by_mark[mark] = None if mark in self._by_mark else card
         self._on: dict[str, list[Hold]] = {}  # By device id.
         self._on_parts: dict[str, list[Hold]] = {}  # By their parent's id.
         for hold in (hold for record in records for hold in record.holds):
@@ -25,10 +25,10 @@ class Holdings:
                 self._on_parts.setdefault(parent, []).append(hold)
 
     def device(self, hold: Hold) -> Device | None:
-        if device := self._by_uuid.get(hold.uuid):
+        if device := self._by_mark.get(hold.uuid):
             return device
         device = self._by_id.get(hold.device)
-        return None if device and device.uuid and hold.uuid and device.uuid != hold.uuid else device
+        return None if device and hold.uuid and _mark(device) not in ("", hold.uuid) else device
 
     def on(self, device: Device) -> list[Hold]:
         return self._on.get(device.id, [])
@@ -59,4 +59,8 @@ class Holdings:
     def new_hold(self, owner: str, device: Device) -> Hold:
         taken = {hold.slot for hold in self.on(device)}
         slot = next(number for number in range(len(taken) + 1) if number not in taken)
-        return Hold(owner, device.id, device.uuid or "", slot, device.parent, device.name)
+        return Hold(owner, device.id, _mark(device), slot, device.parent, device.name)
+
+
+def _mark(device: Device) -> str:
+    return device.uuid or device.anchor or ""

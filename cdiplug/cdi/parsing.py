@@ -9,6 +9,8 @@ from cdiplug.files import parse_json
 _YAML_LIMIT = 4 << 20  # Some twenty times the spec of a host with 56 MIG instances.
 _VALUE_LIMIT, _DEPTH_LIMIT = 200_000, 20
 _TOO_DEEP = f"it is nested more than {_DEPTH_LIMIT} deep"
+# An escaped backslash is matched only to step over it.
+_NOT_IN_YAML = r"\\[\\/]|\\u[dD][89a-fA-F]\w\w|[\x7f-\x84\x86-\x9f\ufffe\uffff]"
 
 
 def parse(text: str) -> Any:
@@ -19,6 +21,8 @@ def parse(text: str) -> Any:
         if len(text) > _YAML_LIMIT:
             raise ValueError(f"it is not JSON ({error}), and is larger than 4 MiB, the limit for YAML") from None
         return _from_yaml(text)
+    if odd := next((match[0] for match in re.finditer(_NOT_IN_YAML, text) if match[0] != "\\\\"), None):
+        raise ValueError(f"runtimes read JSON as YAML, which has no {odd if len(odd) > 1 else ascii(odd)}")
     level = [document]
     for _ in range(_DEPTH_LIMIT + 1):
         holders = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))

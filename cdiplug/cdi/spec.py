@@ -51,8 +51,14 @@ def _json(value: Any, indent: str) -> str:
     elif isinstance(value, dict) and "path" not in value and "hostPath" not in value:
         lines, brackets = [f'"{key}": {_json(item, inner)}' for key, item in value.items()], "{}"
     else:
-        return json.dumps(value)
+        return text if "\\ud" not in (text := json.dumps(value)) else _without_surrogates(value)
     return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{brackets[1]}"
+
+
+def _without_surrogates(value: Any) -> str:
+    """Runtimes read JSON as YAML, which cannot escape a character past U+FFFF as a pair."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(f"\\u{ord(char):04x}" if "\x7f" <= char <= "\uffff" else char for char in text)
 
 
 def _edits(edits: Edits, additional_gids: bool) -> dict[str, Any]:

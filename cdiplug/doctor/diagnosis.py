@@ -9,23 +9,33 @@ from cdiplug.errors import InputError
 from cdiplug.finding import Finding
 from cdiplug.host.host import Host
 from cdiplug.inventory import Inventory
+from cdiplug.specs import stale_files
 
 
 def diagnose(inventory: Inventory, name: str | None = None, *, rootless: bool = False) -> list[Finding]:
     """What stands in the way of one CDI device, or of any. ``rootless`` adds what concerns users other than root."""
     name = name and name.strip()
-    if name is not None and "=" not in name:
-        raise InputError(f"{name[:100]!r} is not a CDI name", "write it like nvidia.com/gpu=0")
+    if name is not None and ("=" not in name or "," in name):
+        remedy = "write it like nvidia.com/gpu=0; runtimes too take one whole name for each device"
+        raise InputError(f"{name[:100]!r} is not a CDI name", remedy)
     host, runtimes = inventory.host, Runtimes(inventory.host)
-    known = specs.Specs(host, (inventory.config.output_dir, *runtimes.folders))
+    known = specs.Specs(host, inventory.config.output_dir, runtimes.folders)
     found = [*known.faults(name), *known.unresolvable(inventory.devices, name)]
     for path, spec in known.defining(name).items():
         chosen = [device for device in spec["devices"] if name in (None, f"{spec['kind']}={device['name']}")]
         found += runtimes.cannot_read(path, spec["cdiVersion"])
-        found += edits.check(inventory, path, [one.get("containerEdits", {}) for one in (spec, *chosen)], rootless)
+        found += edits.check(inventory, path, spec | {"devices": chosen}, rootless)
     uses_nri = bool(inventory.config.allow_namespaces or host.names("/opt/nri/plugins", r"\d\d-cdiplug.*"))
-    found += [*runtimes.switched_off(uses_nri), *_selinux(host), *_problems(inventory, name)]
+    found += [*runtimes.switched_off(uses_nri), *_stale(inventory, name), *_selinux(host), *_problems(inventory, name)]
     return list(dict.fromkeys(found))
+
+
+def _stale(inventory: Inventory, name: str | None) -> Iterator[Finding]:
+    for file in stale_files(inventory, None) if inventory.host._root is not None else ():
+        if name is None or name.partition("=")[0] == file.kind:
+            path = file.path.removeprefix(inventory.host._root or "")
+            message = f"{path} is not what the host is now"
+            yield Finding(type="stale-spec", subject=path, message=message, remedy="run `cdiplug generate`")
 
 
 def _selinux(host: Host) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What a spec says of the host, against the host as it is now."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,17 +16,39 @@ _AGAIN = "generate the spec again"
 _Trouble = tuple[str, str, str]  # A finding's type, message and remedy.
 
 
-def check(inventory: Inventory, spec: str, edits: Sequence[dict[str, Any]], rootless: bool) -> Iterator[Finding]:
+def check(inventory: Inventory, path: str, spec: dict[str, Any], rootless: bool) -> Iterator[Finding]:
+    host, edits = inventory.host, [one.get("containerEdits", {}) for one in (spec, *spec["devices"])]
     nodes, mounts, hooks = (
         [item for one in edits for item in one.get(key, ())] for key in ("deviceNodes", "mounts", "hooks")
     )
     sources = [mount["hostPath"] for mount in mounts if mount["hostPath"].startswith("/")]  # Not a tmpfs.
     troubles = (
-        *_gone(inventory.host, nodes, [*sources, *(hook["path"] for hook in hooks)]),
-        *(trouble for node in nodes for trouble in _node(inventory.host, node, rootless)),
+        *(_hidden(host, path) if rootless else ()),
+        *_gone(host, nodes, [*sources, *(hook["path"] for hook in hooks)]),
+        *(trouble for node in nodes for trouble in _node(host, node, rootless)),
+        *_wrong_cards(inventory, spec),
         *_nvidia(inventory, {node["path"] for node in nodes}, sources),
     )
-    return (Finding(type=kind, subject=spec, message=f"{spec}: {words}", remedy=fix) for kind, words, fix in troubles)
+    return (Finding(type=kind, subject=path, message=f"{path}: {words}", remedy=fix) for kind, words, fix in troubles)
+
+
+def _hidden(host: Host, spec: str) -> Iterator[_Trouble]:
+    for path, needed, fix in ((os.path.dirname(spec), 0o005, "755"), (spec, 0o004, "644")):
+        if (entry := host.stat(path)) and not entry.uid and entry.mode & needed != needed:
+            yield "permissions", f"{path} has mode {entry.mode:04o}, so only root finds its devices", f"make it {fix}"
+
+
+def _wrong_cards(inventory: Inventory, spec: dict[str, Any]) -> Iterator[_Trouble]:
+    """By the names that mean one card to every tool. An index need not."""
+    cards = [device for device in inventory.devices if device.kind == spec["kind"]]
+    by_name = {name: card for card in cards for name in (card.uuid, card.pci) if name in card.aliases}
+    owners = {path: card for card in cards for path in card.nodes}
+    for entry in (entry for entry in spec["devices"] if entry["name"] in by_name):
+        paths = (
+            _as_the_hosts(inventory.host, _source(node)) for node in entry["containerEdits"].get("deviceNodes", ())
+        )
+        if path := next((path for path in paths if path in owners and path not in by_name[entry["name"]].nodes), None):
+            yield "wrong-card", f"{entry['name']} gives {path}, which is now {owners[path].stable_name}'s", _AGAIN
 
 
 def _gone(host: Host, nodes: Sequence[dict[str, Any]], files: Sequence[str]) -> Iterator[_Trouble]:
@@ -42,6 +65,8 @@ def _node(host: Host, node: dict[str, Any], rootless: bool) -> Iterator[_Trouble
         return
     if entry.type in ("dir", "file", "socket"):
         yield "path-gone", f"{path} is no longer a device node", "remove it, and reload the driver"
+    elif not (major and node.get("type")) and (link := _stat(host, path, follow=False)) and link.type == "link":
+        yield "invalid", f"{path} is a link, which runtimes do not follow", "give the node itself as its hostPath"
     elif major and (major, minor) != (entry.major, entry.minor):
         yield "numbers-moved", f"{path} is stored as {major}:{minor}, and is {entry.major}:{entry.minor} now", _AGAIN
     elif rootless and entry.mode & 0o006 != 0o006:
@@ -64,8 +89,12 @@ def _source(node: dict[str, Any]) -> str:
     return str(node.get("hostPath") or node["path"])
 
 
-def _stat(host: Host, path: str) -> Entry | None:
+def _as_the_hosts(host: Host, path: str) -> str:
+    return path.removeprefix(host.runtime_path(""))
+
+
+def _stat(host: Host, path: str, *, follow: bool = True) -> Entry | None:
     try:
-        return host.stat(path.removeprefix(host.runtime_path("")))
+        return host.stat(_as_the_hosts(host, path), follow=follow)
     except HostError:
         return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import json
 import os
 import re
@@ -23,6 +24,8 @@ _READS = {
     "crio": "1.24=0.3.0 1.25=0.5.0 1.28=0.6.0 1.30=0.7.0 1.31=0.8.0 1.33=1.0.0 1.35=1.1.0",
 }
 _CONTAINERD, _DOCKER = "/etc/containerd/config.toml", "/etc/docker/daemon.json"
+_PODMAN, _CRIO = "/etc/containers/containers.conf", "/etc/crio/crio.conf"
+_SIGNS_OF_PODS = ("/var/lib/kubelet", "/etc/kubernetes")
 _NRI = "io.containerd.nri.v1.nri"
 
 
@@ -36,18 +39,21 @@ class Runtimes:
         for config in configs:
             for name in _table(config, "plugins"):
                 self._plugins.setdefault(name, {}).update(_table(config["plugins"], name))
-        # The containerd below Docker has CRI off, and reads no spec.
-        self._serves_pods = not any("cri" in name for one in configs for name in _strings(one.get("disabled_plugins")))
+        # The containerd below Docker reads no spec, whether or not it has CRI on.
+        is_dockers = "dockerd" in self._releases and not any(map(host.stat, _SIGNS_OF_PODS))
+        has_cri = not any("cri" in name for one in configs for name in _strings(one.get("disabled_plugins")))
+        self._serves_pods = has_cri and not is_dockers
         if not self._serves_pods:
             self._releases.pop("containerd", None)
-        self._folders: dict[str, tuple[str, ...]] = dict.fromkeys(self._releases, (STATIC, DYNAMIC))
-        for name, own in (("dockerd", self._docker.get("cdi-spec-dirs")), ("containerd", self._cri("cdi_spec_dirs"))):
-            if own is not None and (name == "dockerd" or self._serves_pods):
-                self._folders[name] = _strings(own)
-
-    @property
-    def folders(self) -> list[str]:
-        return [folder for folders in self._folders.values() for folder in folders if folder.startswith("/")]
+        own = {
+            "podman": _last(host, _PODMAN, "engine", "cdi_spec_dirs"),
+            "containerd": self._cri("cdi_spec_dirs") if self._serves_pods else None,
+            "dockerd": self._docker.get("cdi-spec-dirs"),
+            "crio": _last(host, _CRIO, "crio", "runtime", "cdi_spec_dirs"),
+        }
+        configured = {name: _strings(folders) for name, folders in own.items() if folders is not None}
+        self._folders = {**dict.fromkeys(self._releases, (STATIC, DYNAMIC)), **configured}
+        self.folders = [folder for folders in configured.values() for folder in folders if folder.startswith("/")]
 
     def cannot_read(self, path: str, version: str) -> Iterator[Finding]:
         for name, release in self._releases.items():
@@ -102,15 +108,24 @@ def _numbers(release: str) -> tuple[int, ...]:
 
 def _containerd_configs(host: Host) -> Iterator[dict[str, Any]]:
     """The main one, then those that it imports, which win."""
+    for main in _tomls(host, _CONTAINERD):
+        yield main
+        for pattern in _strings(main.get("imports")):
+            yield from _tomls(host, os.path.join(os.path.dirname(_CONTAINERD), pattern))
 
-    def read(path: str) -> dict[str, Any]:
-        return _settings(host, path, lambda text: parse_toml(text, path))
 
-    yield (main := read(_CONTAINERD))
-    for pattern in _strings(main.get("imports")):
-        folder, name = os.path.split(os.path.join(os.path.dirname(_CONTAINERD), pattern))
-        with contextlib.suppress(CdiplugError):
-            yield from (read(f"{folder}/{found}") for found in sorted(host.names(folder, fnmatch.translate(name))))
+def _last(host: Host, path: str, *keys: str) -> Any:
+    """A setting of a config, or of the last of its drop-in files that has it."""
+    configs = (*_tomls(host, path), *_tomls(host, f"{path}.d/*.conf"))
+    tables = [functools.reduce(_table, keys[:-1], config) for config in reversed(configs)]
+    return next((table[keys[-1]] for table in tables if keys[-1] in table), None)
+
+
+def _tomls(host: Host, pattern: str) -> Iterator[dict[str, Any]]:
+    folder, name = os.path.split(pattern)
+    with contextlib.suppress(CdiplugError):
+        for found in sorted(host.names(folder, fnmatch.translate(name))):
+            yield _settings(host, f"{folder}/{found}", lambda text: parse_toml(text, pattern))
 
 
 def _settings(host: Host, path: str, parse: Callable[[str], Any]) -> dict[str, Any]:

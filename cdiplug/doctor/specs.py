@@ -19,14 +19,17 @@ def validate(path: StrPath) -> list[Finding]:
 
 
 class Specs:
-    """The files in the usual directories and in ``more``, from the lowest priority up."""
+    """The files in our own directory, the usual ones and those that runtimes' configs name, where the last wins."""
 
-    def __init__(self, host: Host, more: Iterable[str]) -> None:
+    def __init__(self, host: Host, own: str, configured: Iterable[str]) -> None:
         self._files: dict[str, tuple[dict[str, Any], list[Fault]]] = {}
         self._definers: dict[str, list[str]] = {}  # The valid files, by qualified name.
-        usual = {host.resolve(folder): folder for folder in (directory.STATIC, directory.DYNAMIC)}
-        others = {real: folder.rstrip("/") for folder in more if (real := host.resolve(folder)) not in usual}
-        for folder in (*others.values(), *usual.values()):
+        self._is_replay = host._root is None
+        folders: dict[str | None, str] = {}
+        for folder in (own, directory.STATIC, directory.DYNAMIC, *configured):
+            folders.pop(real := host.resolve(folder), None)
+            folders[real] = folder.rstrip("/")
+        for folder in folders.values():
             for path in (f"{folder}/{name}" for name in sorted(host.names(folder, r".+\.(json|ya?ml)"))):
                 spec, faults = self._files[path] = _read(host, path)
                 for device in () if faults else spec["devices"]:
@@ -47,9 +50,11 @@ class Specs:
 
     def unresolvable(self, devices: Sequence[Device], name: str | None) -> Iterator[Finding]:
         present = {f"{device.kind}={alias}" for device in devices for alias in (*device.names, "all")}
+        # A snapshot records no specs, so it is judged as if they were fresh.
+        known = sorted(present) if self._is_replay and not self._files else list(self._definers)
         for wanted in [name] if name else sorted({f"{device.kind}=all" for device in devices}):
-            if wanted not in self._definers:
-                remedy = "run `cdiplug generate`" if wanted in present or not self._definers else self._nearest(wanted)
+            if wanted not in known:
+                remedy = "run `cdiplug generate`" if wanted in present or not known else _nearest(wanted, known)
                 message = f"no valid spec defines {wanted}"
                 yield Finding(type="no-such-name", subject=wanted, message=message, remedy=remedy)
         shared: dict[tuple[str, ...], list[str]] = {}
@@ -66,11 +71,12 @@ class Specs:
                 remedy="remove all but one, and stop what writes the others",
             )
 
-    def _nearest(self, wanted: str) -> str:
-        kind, _, name = wanted.partition("=")
-        own = [key for key in self._definers if key.partition("=")[0] == kind.strip().lower()]
-        same = [key for key in own if spelling(key.partition("=")[2]) == spelling(name)]
-        return suggest(wanted[:200], same or (own or list(self._definers))[:2000])
+
+def _nearest(wanted: str, known: Sequence[str]) -> str:
+    kind, _, name = wanted.partition("=")
+    own = [key for key in known if key.partition("=")[0] == kind.strip().lower()]
+    same = [key for key in own if spelling(key.partition("=")[2]) == spelling(name)]
+    return suggest(wanted[:200], same or (own or known)[:2000])
 
 
 def first_of(items: Sequence[str]) -> str:

@@ -1,6 +1,5 @@
 """KFD, the compute interface that AMD's and Hygon's drivers both offer at the same paths."""
 
-import contextlib
 from typing import NamedTuple
 
 from cdiplug.edits import Edits
@@ -20,18 +19,20 @@ class Agent(NamedTuple):
     memory_bytes: int | None
 
 
-def agents(host: Host, vendor: str) -> list[Agent]:
-    """One vendor's, without the CPUs, of which there can be many."""
-    found = []
+def agents(host: Host, vendor: str) -> tuple[list[Agent], dict[str, HostError]]:
+    """One vendor's, without the CPUs, of which there can be many; and the nodes that could not be read."""
+    found, errors = [], {}
     for number in host.names(_NODES, r"\d+"):
-        with contextlib.suppress(HostError):  # A restricted container may not read those of hidden GPUs.
+        try:
             keys = _properties(host, f"{_NODES}/{number}/properties")
             if keys.get("vendor_id") == int(vendor, 16) and keys.get("drm_render_minor"):
                 place, bank = keys.get("location_id", 0), _properties(host, f"{_NODES}/{number}/mem_banks/0/properties")
                 address = f"{keys.get('domain', 0):04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
                 node = f"/dev/dri/renderD{keys['drm_render_minor']}"
                 found.append(Agent(address, node, keys.get("unique_id") or None, bank.get("size_in_bytes") or None))
-    return found
+        except HostError as error:
+            errors[f"{_NODES}/{number}"] = error
+    return found, errors
 
 
 def control_node(host: Host, findings: Findings, module: str) -> Edits:

@@ -11,7 +11,7 @@ _SERIALS = tuple(
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(?:serial(?: number)?|unique[ _]id|hive[ _]id|\b(?:device)?sn|\bpdi|guid)\"?\s*:\s*\"?(?:0x)?([\w-]{6,})",
-        r"^unique_id ([0-9]{6,})$",  # KFD
+        r"^(?:unique|hive)_id ([0-9]{6,})$",  # KFD
         rf"^\s*{_ADDRESS} +\d+ +\d+ +([\w-]{{6,}})",  # xpu-smi -m
         rf"\| *{_ADDRESS} *\|[^|]*\| *([\w-]{{6,}}) *\|",  # xpu_smi's table
     )
@@ -22,6 +22,7 @@ _PROCESS_NAME = re.compile(
     r"|(\bname=)[^,]+"  # An XID in the kernel log.
     r"|(^\| *\d+ *\| *\d+ *(?:\|[^|]*){3}\| )[^|]+"  # xpu_smi's table of processes.
     r"|(^\| +\d+ +\S+ +\S+ +\d+ +[A-Z+]+ +)[^|]+"  # xpu-smi's.
+    r"|(^\| *\d+ +\d+ *\| *\d+ *\| )[^|]+"  # npu-smi's.
 )
 _BUILDER = re.compile(r"\([\w.-]+@[\w.-]+\)")
 _WORD = re.compile(r"[0-9A-Za-z]+(?:[-_][0-9A-Za-z]+)*")
@@ -36,6 +37,8 @@ def redact(document: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
     serials |= dict.fromkeys(value for value in known if len(value) >= 6)
     private = [serial for serial in serials if re.search("[1-9]", serial) and not _UUID.search(serial)]
     stand_ins = {serial.lower(): _same_shape(serial, number) for number, serial in enumerate(private, 1)}
+    for serial in (serial for serial in private if re.fullmatch("[0-9]{1,20}", serial)):  # As AMD's UUIDs spell it.
+        stand_ins[f"gpu-{int(serial):016x}"] = f"GPU-{int(stand_ins[serial]):016x}"
 
     def word(match: re.Match[str]) -> str:
         prefix = "0x" if match[0].startswith("0x") else ""
@@ -44,7 +47,7 @@ def redact(document: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
 
     def replace(text: str) -> str:
         text = _UUID.sub(lambda match: new_uuids[match[0].lower()], text)
-        return _BUILDER.sub("(user@host)", _PROCESS_NAME.sub(r"\1\2\3\4process", _WORD.sub(word, text)))
+        return _BUILDER.sub("(user@host)", _PROCESS_NAME.sub(r"\1\2\3\4\5process", _WORD.sub(word, text)))
 
     redacted: dict[str, Any] = _mapped(document, replace)
     return redacted

@@ -15,7 +15,7 @@ from cdiplug.holders import machines
 from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger.records import Ledger, Record
-from cdiplug.specs import output_folder, write_specs
+from cdiplug.specs import output_folder, stale_files
 
 _ATTACH_SECONDS = 120
 _PRUNE = "run `cdiplug prune --yes`"
@@ -76,21 +76,11 @@ def spec_findings(
     """Of cdiplug's own files. ``owners`` is None if the ledger could not be read."""
     if output_dir is None and inventory.host._root is None:
         return
-    for format in directory.FORMATS:
-        for file in write_specs(inventory, output_dir, format=format, dry_run=True).files:
-            if (
-                file.action in ("written", "removed")
-                and file.path.endswith(f".{format}")
-                and os.path.lexists(file.path)
-            ):
-                gone = file.action == "removed"
-                message = f"{file.path} {'describes no device any more' if gone else 'is not what the host is now'}"
-                yield Finding(
-                    type="stale-spec",
-                    subject=file.path,
-                    message=message,
-                    remedy=_PRUNE if gone else "run `cdiplug generate`",
-                )
+    for file in stale_files(inventory, output_dir):
+        gone = file.action == "removed"
+        message = f"{file.path} {'describes no device any more' if gone else 'is not what the host is now'}"
+        remedy = _PRUNE if gone else "run `cdiplug generate`"
+        yield Finding(type="stale-spec", subject=file.path, message=message, remedy=remedy)
     wanted = {transient.file_name(owner) for owner in owners or ()}
     folders = {
         output_folder(inventory.host, inventory.config, output_dir),

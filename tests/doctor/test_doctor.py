@@ -87,6 +87,13 @@ def test_a_runtime_that_is_too_old(tree, name, release, version, words):
         ("dockerd", "28.3.0", {"/etc/docker/daemon.json": '{"features": {"cdi": false}}'}, ["cdi-off"]),
         ("dockerd", "28.3.0", {"/etc/docker/daemon.json": '{"cdi-spec-dirs": ["/opt/cdi"]}'}, ["unread-directory"]),
         ("containerd", "1.7.24", {}, ["cdi-off"]),
+        (
+            "podman",
+            "5.8.2",
+            {"/etc/containers/containers.conf.d/a.conf": "engine.cdi_spec_dirs=[]"},
+            ["unread-directory"],
+        ),
+        ("crio", "1.33.0", {"/etc/crio/crio.conf": "crio.runtime.cdi_spec_dirs = ['/etc/cdi/']"}, []),
         ("containerd", "1.6.20", {CONTAINERD: 'disabled_plugins = ["cri"]'}, []),
         ("containerd", "2.1.0", {CONTAINERD: "plugins.'io.containerd.cri.v1.runtime'.enable_cdi = false"}, ["cdi-off"]),
         (
@@ -112,6 +119,32 @@ def test_nri_matters_only_where_it_is_used(tree, config, expected):
     runtime(tree, "containerd", "2.2.1")
     tree.file(CONTAINERD, NRI + config)
     assert (doctor(tree), types(doctor(tree, allow_namespaces=("ml",)))) == ([], expected)
+
+
+def test_the_containerd_below_docker_matters_only_to_pods(tree):
+    runtime(tree, "dockerd", "28.3.0")
+    runtime(tree, "containerd", "1.7.24")
+    assert doctor(tree) == []
+    tree.folder("/var/lib/kubelet")
+    assert types(doctor(tree)) == ["cdi-off"]
+
+
+def test_the_directory_that_the_runtime_lists_last_wins(tree):
+    tree.file("/etc/docker/daemon.json", '{"cdi-spec-dirs": ["/etc/cdi", "/opt/cdi"]}')
+    theirs(tree, "/opt/cdi/a.yaml")
+    assert "and /opt/cdi/a.yaml wins" in doctor(tree, f"{GPU}=0")[0]
+
+
+def test_a_name_that_gives_another_card_and_a_node_that_is_a_link(tree):
+    tree.remove(OURS)
+    nodes = [{"path": "/dev/nvidia0"}, {"path": "/dev/dri/by-path/pci-0000:16:00.0-render"}]
+    theirs(tree, name="0000:16:00.0", deviceNodes=nodes)
+    link, wrong = doctor(tree, f"{GPU}=0000:16:00.0")
+    assert ("is a link" in link, "wrong-card" in wrong and "gives /dev/nvidia0" in wrong) == (True, True)
+
+
+def test_a_sample_is_judged_by_its_hardware(cli):
+    assert [cli("doctor", *name, "--sample=mixed").status for name in ([], [f"{GPU}=9"], [f"{GPU}=0,1"])] == [0, 1, 2]
 
 
 def test_clashing_and_shadowed_files(tree):
@@ -152,6 +185,8 @@ def test_the_hosts_own_troubles_but_not_a_neighbours(tree):
 
 def test_permissions_and_selinux(tree):
     assert "join the group 44, and pass `--group-add keep-groups`" in doctor(tree, f"{GPU}=0", rootless=True)[0]
+    tree.paths[OURS]["mode"] = "0600"
+    assert "only root finds its devices; make it 644" in doctor(tree, f"{GPU}=0", rootless=True)[0]
     tree.file("/sys/fs/selinux/enforce", "1")
     assert types(doctor(tree)) == ["selinux"]
     tree.file("/sys/fs/selinux/booleans/container_use_devices", "1 1")
@@ -163,6 +198,7 @@ def test_the_command_reads_a_large_spec_and_changes_nothing(cli, tree, on_disk):
     tree.link("/etc/cdi/gone.json", "/nowhere")
     root, started = on_disk(tree), time.time_ns()
     done = cli("doctor", "--root", root, "--json")
-    assert (done.status, [one["subject"] for one in done.json()["findings"]]) == (1, ["/etc/cdi/gone.json"])
+    found = [(one["type"], one["subject"]) for one in done.json()["findings"]]
+    assert (done.status, found) == (1, [("invalid", "/etc/cdi/gone.json"), ("stale-spec", OURS)])
     assert {path.name for path in root.rglob("*") if path.lstat().st_mtime_ns > started} <= {"sim", "calls"}
     assert cli("doctor", "gpu0", "--root", root).status == 2

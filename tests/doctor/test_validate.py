@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import yaml
 
 import cdiplug
 from tests.doctor import variants
@@ -70,6 +71,15 @@ def test_the_command_checks_each_file_and_passes_our_own(cli, tmp_path):
         [("invalid", f"{tmp_path}/bad.yaml")],
     )
     assert cli("validate", tmp_path / "absent.json").status == 2
+
+
+@pytest.mark.parametrize("format", ["json", "yaml"])
+def test_our_own_spec_is_valid_whatever_its_paths_hold(cli, tmp_path, format):
+    root = "/srv/é/\U00020bb7/\x7f"
+    cli("generate", "--sample=amd", f"--runtime-root={root}", f"--output-dir={tmp_path}", f"--format={format}")
+    (path,) = tmp_path.iterdir()
+    assert cdiplug.validate(path) == []
+    assert yaml.safe_load(path.read_text())["containerEdits"]["deviceNodes"][0]["hostPath"] == f"{root}/dev/kfd"
 
 
 def test_the_cdi_projects_bad_samples(reference):

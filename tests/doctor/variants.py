@@ -71,6 +71,10 @@ def specs():
         "YAML with a BOM and CRLF": ("yaml", "\ufeff" + _yaml(FULL).replace("\n", "\r\n")),
         "YAML named as JSON": ("json", _yaml(FULL)),
         "a trailing comma": ("json", f"{good[:-2]},}}"),
+        **{
+            f"JSON with {text!a}": ("json", good.replace("B=2", f"B={text}"))
+            for text in ("\\/", "\\\\/", "\\ud83d\\ude00", "\U0001f600", "\\u00e9", "\x7f", "\\u007f", "\x9f")
+        },
         "cut short": ("json", good[:-40]),
         "a key twice": ("json", f'{{"kind": "@@", {good[1:]}'),
         "empty": ("json", ""),

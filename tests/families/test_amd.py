@@ -49,6 +49,29 @@ def test_the_filter_is_a_uuid_or_counts_in_the_drivers_order(host, selection, pr
     assert env == {"AMD_VISIBLE_DEVICES": "void", "ROCR_VISIBLE_DEVICES": expected}
 
 
+def test_the_filter_counts_what_rocr_can_open_and_nothing_else(host):
+    host.remove("/dev/dri/card1")
+    host.function("0000:03:00.0", "1002:67df", "0300", "amdgpu")
+    host.drm("0000:03:00.0", 0, 127)
+    assert dict(host.discover().edits(f"{GPU}=2", privileged=True).env)["ROCR_VISIBLE_DEVICES"] == "2"
+
+
+def test_a_broken_partition_is_counted_as_unavailable_and_an_address_names_no_partition(host, tmp_path):
+    with pytest.raises(cdiplug.RefusedError, match="it is split into 0, 1"):
+        host.discover().select(f"{GPU}={SPLIT}")
+    host.remove("/dev/dri/renderD131")
+    (total,) = cdiplug.read_status(host.discover(), tmp_path).totals
+    assert (total.total, total.unavailable) == (3, 1)
+
+
+def test_a_kfd_node_that_cannot_be_read_keeps_the_old_spec(host):
+    error = {"message": "cannot read it", "remedy": "run as root"}
+    for path in [path for path in host.paths if path.startswith(amd.TOPOLOGY)]:
+        host.paths[path]["errors"] = {"read": error}
+    inventory = host.discover()
+    assert (inventory.not_ready, shared_nodes(inventory)) == ((GPU,), ["kfd"])
+
+
 def test_a_missing_node_shifts_no_other_and_a_missing_kfd_is_not_ready(host):
     host.remove("/dev/dri/renderD130")
     assert (list(nodes(inventory := host.discover())), "renderD130" in problem(inventory)) == (["1", "2"], True)
@@ -82,6 +105,15 @@ def test_health_comes_from_sysfs_and_partitions_have_their_cards(host):
     assert {(part.state, part.reasons) for part in parts} == {("unhealthy", ("2 uncorrectable errors in umc",))}
     host.file(f"{host.functions[WHOLE]}/hwmon/hwmon2/temp2_input", "104000")
     assert host.discover().health()[WHOLE].state == "unhealthy"
+
+
+def test_a_snapshot_has_no_unique_or_hive_id_and_replays_the_same_devices(host, tmp_path):
+    host.paths[f"{amd.TOPOLOGY}/nodes/1/properties"]["text"] += "hive_id 7381920457712\n"
+    config = cdiplug.Config(families={"amd": {"exclude": ["GPU-7e57ab1e00000065"]}})
+    recorded = cdiplug.write_snapshot(tmp_path / "host.json", host=host.host(), config=config)
+    text = (tmp_path / "host.json").read_text()
+    assert not [word for word in ("7381920457712", str(0x7E57AB1E00000065), "7e57ab1e") if word in text]
+    assert nodes(cdiplug.discover(host=cdiplug.Host.from_snapshot(tmp_path / "host.json"))) == nodes(recorded)
 
 
 def test_each_partition_is_claimed_and_counted_by_itself(host, tmp_path):

@@ -69,9 +69,39 @@ def test_a_card_that_the_tool_does_not_list_is_unhealthy(host):
     assert inventory.health()["0000:81:00.0"].state == "unhealthy"
 
 
-def test_a_missing_manager_node_is_not_ready(host):
-    host.remove("/dev/davinci_manager")
+@pytest.mark.parametrize("path", ["/dev/davinci_manager", ascend.DRIVER])
+def test_a_missing_manager_node_or_driver_is_not_ready(host, path):
+    host.remove(path)
     assert host.discover().not_ready == (NPU,)
+
+
+def test_a_chip_that_may_be_the_excluded_one_is_not_offered(host):
+    assert list(nodes(host.discover(ascend={"exclude": ["c1:00.0"]}))) == ["1", "2", "3"]
+    host.remove(ascend.SMI)
+    inventory = host.discover(ascend={"exclude": ["c1:00.0"]})
+    assert (inventory.devices, inventory.problems[0].remedy) == ((), "exclude by index")
+    assert list(nodes(host.discover(ascend={"exclude": [0]}))) == ["1", "2", "3"]
+
+
+def test_a_claim_follows_its_address_when_nodes_are_renumbered_and_its_node_without_the_tool(host, tree, tmp_path):
+    cdiplug.Allocator(host.discover(), tmp_path).claim("a", f"{NPU}=c1:00.0")
+    ascend.add(tree, ("01", "c1"))
+    allocator = cdiplug.Allocator(tree.discover(), tmp_path)
+    assert (allocator.claim("b", f"{NPU}:1").devices[0].pci, allocator.get("a").devices[0].index) == ("0000:01:00.0", 1)
+    tree.remove(ascend.SMI)
+    assert cdiplug.Allocator(tree.discover(), tmp_path).get("a").devices[0].index == 1
+
+
+def test_logic_ids_count_the_nodes_that_are_there(tree):
+    ascend.add(tree, ("81", "85"))
+    tree.paths["/dev/davinci5"] = tree.paths.pop("/dev/davinci0")
+    assert [(device.index, device.pci[5:7]) for device in tree.discover().devices] == [(1, "81"), (5, "85")]
+
+
+def test_a_snapshot_has_no_process_name(host, tmp_path):
+    recorded = cdiplug.write_snapshot(tmp_path / "host.json", host=host.host())
+    assert "python" not in (tmp_path / "host.json").read_text()
+    assert cdiplug.discover(host=cdiplug.Host.from_snapshot(tmp_path / "host.json")).devices == recorded.devices
 
 
 def test_directories_of_nodes_are_passed_node_by_node(host):
@@ -85,6 +115,7 @@ def with_tool(tree, text, buses, count, **options):
     for number in range(count):
         tree.node(f"/dev/davinci{number}", 236, number)
     tree.node("/dev/davinci_manager", 237, 0)
+    tree.folder(ascend.DRIVER)
     tree.tool(ascend.SMI, "info", text, **options)
     return tree.discover()
 

@@ -5,7 +5,6 @@ test_properties.py damages the inputs with Hypothesis, and fuzz.py with atheris.
 
 import contextlib
 import json
-import os
 import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
@@ -76,7 +75,7 @@ def _nvidia(tree):
 
 def _binary(parse, kind, *seeds):
     def check(data):
-        with open(os.memfd_create("input"), "wb", buffering=0) as file:
+        with tempfile.TemporaryFile(buffering=0) as file:
             file.write(data)
             assert isinstance(parse(file.fileno()), kind | None)
 

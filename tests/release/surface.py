@@ -18,7 +18,7 @@ MODULES = ("", ".cri", ".device_plugin", ".infra", ".kubelet", ".levelzero", ".n
 COMMANDS = (
     *("list", "generate --dry-run", "snapshot {}/host.json", "health", "claim job hygon.com/dcu:1", "claims"),
     *("edits --claim job", "edits --claim job --cdi-names", "edits --claim job --format docker", "status", "prune"),
-    *("release job", "doctor", "validate {}/host.json"),
+    *("release job", "doctor nvidia.com/gpu=9", "validate {}/host.json"),
 )
 
 

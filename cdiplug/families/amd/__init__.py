@@ -17,6 +17,9 @@ class Amd:
     kind = "amd.com/gpu"
     filters = frozenset({"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"})
 
+    def __init__(self) -> None:
+        self._computing: set[str] = set()  # The ids of the probe's devices that ROCr counts.
+
     def recognizes(self, vendor: str, device: str, pci_class: str) -> bool:
         return vendor == "1002" and pci_class.startswith(("03", "12"))
 
@@ -28,11 +31,13 @@ class Amd:
             return findings.probe()
         from cdiplug.families.amd import cards  # Only hosts that have the hardware pay for loading this.
 
-        return cards.probe(host, bound, findings)
+        probe, self._computing = cards.probe(host, bound, findings)
+        return probe
 
     def visibility(
         self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
     ) -> dict[str, str]:
+        selected, exposed = ([one for one in some if one.id in self._computing] for some in (selected, exposed))
         if all(device.uuid for device in selected):
             return {"ROCR_VISIBLE_DEVICES": ",".join(str(device.uuid) for device in selected)}
         # ROCr counts in the order in which the driver took the cards up, which their render nodes share.

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from cdiplug.device import Device
-from cdiplug.edits import Edits
+from cdiplug.edits import Edits, Node
+from cdiplug.errors import HostError
 from cdiplug.families import drm, kfd, sensors
-from cdiplug.families.findings import Findings, pci_fields, required_node
+from cdiplug.families.findings import Findings, optional_nodes, pci_fields, required_node
 from cdiplug.families.manager import Probe
 from cdiplug.health import Health, State
 from cdiplug.host import pci
@@ -15,49 +18,72 @@ from cdiplug.host.host import Host
 _PLATFORM = "/sys/devices/platform"
 
 
-def probe(host: Host, bound: Sequence[pci.Function], findings: Findings) -> Probe:
+def probe(host: Host, bound: Sequence[pci.Function], findings: Findings) -> tuple[Probe, set[str]]:
+    """Also the ids of the devices that ROCr counts. A card that KFD does not support still renders and encodes."""
+    found, unreadable = kfd.agents(host, "1002")
+    for path, error in unreadable.items():
+        with findings.about(path, complete=False):  # It may be a partition's, and later indices are then too low.
+            raise error
     addresses, agents = {function.address for function in bound}, dict[str, list[kfd.Agent]]()
-    for one in sorted(kfd.agents(host, "1002"), key=lambda one: one.address):
+    for one in sorted(found, key=lambda one: one.address):
         agents.setdefault(one.address if one.address in addresses else f"{one.address[:-1]}0", []).append(one)
-    # MI300 has nodes for eight partitions at all times. Only those that KFD lists are real.
-    spare = {
-        name: host.names(f"{_PLATFORM}/{name}/drm", r"card\d+|renderD\d+")
-        for name in host.names(_PLATFORM, r"amdgpu_xcp_\d+")
-    }
-    owners = {f"/dev/dri/{nodes[-1]}": name for name, nodes in spare.items() if nodes}
-    units = [(card, agent) for card in bound for agent in agents.get(card.address) or (None,)]
-    devices = []
+    devices, computing, further = [], set(), _further_nodes(host)
+    units = ((card, agent) for card in bound for agent in agents.get(card.address) or (None,))
     for index, (function, agent) in enumerate(units):
-        with findings.about(function.address):
-            name = owners.get(agent.render_node) if agent else None
-            paths = [f"/dev/dri/{node}" for node in spare[name]] if name else drm.node_paths(host, function)
-            if agent and agent.render_node not in paths:
-                paths = [agent.render_node]
-            nodes = tuple(required_node(host, path, "reload the amdgpu module") for path in paths)
-            split = len(agents.get(function.address, ())) > 1
-            # Partitions share their card's unique id.
-            uuid = f"GPU-{agent.unique_id:016x}" if agent and agent.unique_id and not split else None
-            devices.append(
-                Device(
-                    kind=findings.kind,
-                    id=f"{function.address}/xcp{agent.address[-1]}" if agent and split else function.address,
-                    index=index,
-                    parent=function.address if split else None,
-                    aliases=tuple(filter(None, (uuid, name))),
-                    pci=function.address,
-                    uuid=uuid,
-                    model=host.read(f"{function.path}/product_name") or pci.model_name(host, function),
-                    memory_bytes=(agent and agent.memory_bytes)
-                    or host.read_int(f"{function.path}/mem_info_vram_total")
-                    or None,
-                    driver_version=host.read("/sys/module/amdgpu/version"),
-                    edits=Edits(nodes=nodes or drm.required_nodes(host, function)),
-                    **pci_fields(function),
-                )
-            )
-    # A card that KFD does not support still renders and encodes.
-    control = kfd.control_node(host, findings, "amdgpu") if agents else Edits()
-    return findings.probe(devices, [Edits(env={"AMD_VISIBLE_DEVICES": "void"}), control])
+        device = _described(host, findings.kind, index, function, agent, len(agents.get(function.address, ())) > 1)
+        try:
+            name, paths = further.get(agent.render_node if agent else "", (None, drm.node_paths(host, function)))
+            nodes = _compute_nodes(host, agent, paths) if agent else drm.required_nodes(host, function)
+        except HostError as error:
+            findings.report(function.address, error.message, error.remedy)
+            findings.withheld.append(device)
+            continue
+        aliases = tuple(filter(None, (device.uuid, name)))
+        devices.append(attrs.evolve(device, aliases=aliases, edits=Edits(nodes=nodes)))
+        computing |= {device.id} if agent else set()
+    control = kfd.control_node(host, findings, "amdgpu") if agents or unreadable else Edits()
+    return findings.probe(devices, [Edits(env={"AMD_VISIBLE_DEVICES": "void"}), control]), computing
+
+
+def _described(
+    host: Host, kind: str, index: int, function: pci.Function, agent: kfd.Agent | None, split: bool
+) -> Device:
+    return Device(
+        kind=kind,
+        id=f"{function.address}/xcp{agent.address[-1]}" if agent and split else function.address,
+        index=index,
+        parent=function.address if split else None,
+        pci=function.address,
+        # Partitions share their card's unique id.
+        uuid=f"GPU-{agent.unique_id:016x}" if agent and agent.unique_id and not split else None,
+        model=_text(host, f"{function.path}/product_name") or pci.model_name(host, function),
+        memory_bytes=(agent and agent.memory_bytes) or host.read_int(f"{function.path}/mem_info_vram_total") or None,
+        driver_version=_text(host, "/sys/module/amdgpu/version"),
+        **pci_fields(function),
+    )
+
+
+def _text(host: Host, path: str) -> str | None:
+    """A card that is asleep or being reset refuses reads."""
+    try:
+        return host.read(path)
+    except HostError:
+        return None
+
+
+def _further_nodes(host: Host) -> dict[str, tuple[str | None, list[str]]]:
+    """By render node: its platform device, and that one's nodes. MI300 has eight a card, whether in use or not."""
+    found: dict[str, tuple[str | None, list[str]]] = {}
+    for name in host.names(_PLATFORM, r"amdgpu_xcp_\d+"):
+        if paths := [f"/dev/dri/{node}" for node in host.names(f"{_PLATFORM}/{name}/drm", r"card\d+|renderD\d+")]:
+            found[paths[-1]] = name, paths
+    return found
+
+
+def _compute_nodes(host: Host, agent: kfd.Agent, paths: Sequence[str]) -> tuple[Node, ...]:
+    """The render node last. Compute does without the card node."""
+    card = optional_nodes(host, paths[:-1] if agent.render_node in paths else ()).nodes
+    return *card, required_node(host, agent.render_node, "reload the amdgpu module")
 
 
 def health(host: Host, devices: Sequence[Device]) -> Mapping[str, Health]:

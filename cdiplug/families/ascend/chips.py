@@ -9,7 +9,7 @@ from cdiplug.edits import Edits
 from cdiplug.errors import HostError
 from cdiplug.families import sensors
 from cdiplug.families.ascend import smi
-from cdiplug.families.findings import Findings, mounts, optional_nodes, pci_fields, required_node
+from cdiplug.families.findings import Findings, mounts, optional_nodes, pci_fields, required_mount, required_node
 from cdiplug.families.manager import Probe
 from cdiplug.health import Health, Sensor, State, unhealthy, unknown
 from cdiplug.host import pci
@@ -37,7 +37,7 @@ def probe(host: Host, functions: Mapping[str, pci.Function], findings: Findings)
     for address in sorted(functions.keys() - {chip.address for chip in chips}) if chips else ():
         findings.fail(address, f"npu-smi does not list {address}", "look in the kernel log, and reset the card")
     # Only the tool ties a node to an address, and their orders differ. So the id is the node's.
-    for chip in chips or [smi.Chip(int(name[7:])) for name in host.names("/dev", r"davinci\d+")]:
+    for chip in chips or map(smi.Chip, smi.node_numbers(host)):
         with findings.about(chip.address or f"/dev/davinci{chip.number}"):
             function = functions.get(chip.address or "")
             devices.append(
@@ -48,6 +48,7 @@ def probe(host: Host, functions: Mapping[str, pci.Function], findings: Findings)
                     parent=chip.address,
                     aliases=(chip.address,) if chip.address else (),  # Dropped where two chips share it.
                     pci=chip.address,
+                    anchor=chip.address and f"{chip.address}/{chip.on_card}",
                     model=chip.model,
                     memory_bytes=chip.memory_bytes or None,
                     edits=Edits(nodes=(required_node(host, f"/dev/davinci{chip.number}", _RELOAD),)),
@@ -62,6 +63,9 @@ def _common(host: Host, on_pci: bool, findings: Findings) -> Iterator[Edits]:
     with findings.about("/dev/davinci_manager", ready=False):
         manager = host.node("/dev/davinci_manager_docker") or required_node(host, "/dev/davinci_manager", _RELOAD)
         yield Edits(nodes=(attrs.evolve(manager, path="/dev/davinci_manager"),))
+    with findings.about(_DRIVER, ready=False):
+        if on_pci:  # A board has its driver in the system's own directories.
+            required_mount(host, _FILES[0], "install Ascend's driver package, without which CANN sees no chip")
     with findings.about(_DRIVER, complete=False):
         names = host.names("/dev", "devmm_svm|hisi_hdc|dvpp_cmdlist" + ("" if on_pci else f"|{_ON_A_CHIP}"))
         names += [f"{folder}/{name}" for folder in ("uburma", "ummu") for name in host.names(f"/dev/{folder}")]

@@ -13,6 +13,7 @@ LIBRARIES = ("/usr/local/Ascend/driver/lib64/common", "/usr/local/Ascend/driver/
 
 class Chip(NamedTuple):
     number: int  # Its physical id.
+    on_card: int = 0
     address: str | None = None
     model: str | None = None
     verdict: str | None = None
@@ -34,7 +35,15 @@ def query(host: Host) -> list[Chip] | None:
     output = tree.run(tool, "info", env={"LD_LIBRARY_PATH": ":".join(tree._prefix + folder for folder in LIBRARIES)})
     if output.status or not (chips := parse(output.stdout)):
         raise tool_failure(tool, output, "run it by hand; -8020 means that a container holds a chip")
+    # Some models print only a logic id, which counts the chips that are there from 0.
+    nodes = node_numbers(host)
+    if len(nodes) == len(chips) and [chip.number for chip in chips] == list(range(len(chips))):
+        return [chip._replace(number=number) for chip, number in zip(chips, nodes, strict=True)]
     return chips
+
+
+def node_numbers(host: Host) -> list[int]:
+    return [int(name.removeprefix("davinci")) for name in host.names("/dev", r"davinci[0-9]{1,6}")]
 
 
 def parse(text: str) -> list[Chip]:
@@ -49,9 +58,8 @@ def parse(text: str) -> list[Chip]:
             # The last pair is the HBM, where there is any. Without a second id, the NPU's own is the physical one.
             used, total = (int(size) << 20 for size in sizes[-1]) if sizes else (None, None)
             temperature, load = _integer(first[2], 1), _integer(second[2], 0)
-            chips.append(
-                Chip(int(ids[1] if ids[1:] else card[1]), address, card[2], first[1], temperature, load, used, total)
-            )
+            number = int(ids[1] if ids[1:] else card[1])
+            chips.append(Chip(number, int(ids[0]), address, card[2], first[1], temperature, load, used, total))
     return chips
 
 

@@ -51,7 +51,7 @@ def probe(host: Host, bound: Sequence[pci.Function], findings: Findings) -> Prob
         if answer.failure and {card.address for card in bound} - {row.address for row in answer.rows}:
             raise answer.failure
         report = answer
-    sizes = {agent.address: agent.memory_bytes for agent in kfd.agents(host, "1d94")}
+    sizes = {agent.address: agent.memory_bytes for agent in kfd.agents(host, "1d94")[0]}
     version = _module_version(host) or report.driver_version
     for function, row in zip(bound, _join(bound, report.rows), strict=True):
         if row is None:
@@ -59,15 +59,8 @@ def probe(host: Host, bound: Sequence[pci.Function], findings: Findings) -> Prob
             findings.fail(function.address, message, remedy, model=_MODELS.get(function.device))
             continue
         with findings.about(function.address):
-            devices.append(
-                _device(
-                    host,
-                    findings.kind,
-                    function,
-                    row._replace(memory_bytes=row.memory_bytes or sizes.get(function.address)),
-                    version,
-                )
-            )
+            sized = row._replace(memory_bytes=row.memory_bytes or sizes.get(function.address))
+            devices.append(_device(host, findings.kind, function, sized, version))
     return findings.probe(devices, _common(host, findings))
 
 
