@@ -54,7 +54,8 @@ class Config:
     openstack_aliases: tuple[str, ...] = ()
     ignored_processes: tuple[str, ...] = (
         *("nvidia-persistenced", "nv-fabricmanager", "nv-hostengine", "dcgm-exporter", "nvidia-device-plugin"),
-        *("nvidia-smi", "hy-smi", "xpu-smi", "xpu_smi", "cdiplug", "cdiplug-nri", "systemd", "systemd-logind"),
+        *("nvidia-smi", "hy-smi", "xpu-smi", "xpu_smi", "amd-smi", "rocm-smi", "npu-smi"),
+        *("cdiplug", "cdiplug-nri", "systemd", "systemd-logind"),
     )
     families: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
     origin: str = attrs.field(default="config", eq=False)  # Starts each error about a setting.

@@ -62,6 +62,11 @@ def test_the_tools_verdicts_are_states_and_a_critical_chip_is_not_claimed(tree, 
         cdiplug.Allocator(inventory, tmp_path).claim("job", f"{NPU}:5")
 
 
+def test_a_temperature_of_hundreds_of_digits_is_no_reading(host):
+    host.tool(ascend.SMI, "info", host.commands[ascend.SMI, "info"][1].replace(" 44 ", f" {'9' * 400} "))
+    assert [reading.temperature_c for reading in host.discover().health().values()] == [None, 45, 46, 47]
+
+
 def test_a_card_that_the_tool_does_not_list_is_unhealthy(host):
     host.function("0000:81:00.0", "19e5:d802", "1200", "devdrv_device_driver")
     inventory = host.discover()

@@ -8,7 +8,7 @@ import atheris
 
 if __name__ == "__main__":
     with atheris.instrument_imports(include=["cdiplug"], enable_loader_override=False):
-        from tests.parsers.targets import TARGETS
+        from tests.parsers.targets import TARGETS, WORDS
 
         target = TARGETS[sys.argv[1]]
         for seed in target.seeds:
@@ -16,5 +16,11 @@ if __name__ == "__main__":
     corpus = Path(tempfile.mkdtemp(prefix="cdiplug-corpus-"))
     for number, seed in enumerate(target.seeds):
         (corpus / str(number)).write_bytes(seed)
-    atheris.Setup([sys.argv[0], f"-artifact_prefix={corpus}/", *sys.argv[2:], str(corpus)], target.check)
+    # Random bytes seldom spell a huge number or a foreign digit.
+    words = Path(f"{corpus}.dict")
+    spelled = ("".join(f"\\x{byte:02x}" for byte in word.encode()[:60]) for word in WORDS if word)
+    words.write_text("".join(f'"{word}"\n' for word in spelled))
+    atheris.Setup(
+        [sys.argv[0], f"-artifact_prefix={corpus}-", f"-dict={words}", *sys.argv[2:], str(corpus)], target.check
+    )
     atheris.Fuzz()

@@ -15,6 +15,10 @@ import cdiplug
 from cdiplug import request
 from cdiplug.cdi import validation
 from cdiplug.config import parse_config
+from cdiplug.families.ascend import smi as npu_smi
+from cdiplug.families.hygon import smi as hy_smi
+from cdiplug.families.kunlunxin import layouts
+from cdiplug.families.nvidia import smi as nvidia_smi
 from cdiplug.holders import machines
 from cdiplug.holders.accelerators import Accelerator
 from cdiplug.host import elf, ld_cache, pci_ids
@@ -24,6 +28,7 @@ from tests.sim import amd, ascend, binaries, hygon, kunlunxin, nvidia, samples
 from tests.sim.tree import Tree
 
 CARD = "0000:41:00.0"
+WORDS = ("", "N/A", "-1", "9" * 400, "9" * 5000, "1e999", "²", "٣", "\0", "\r\n", "|", ":", "null", "[]", "{}", '"')
 
 
 class Target(NamedTuple):
@@ -45,14 +50,20 @@ def _serves(host, config=None):
     return inventory
 
 
-def _tool(build, arguments, *more):
-    """The output of one call of a vendor's tool, on a host that is sound otherwise."""
+def _tool(build, arguments, parse, *more):
+    """The output of one call of a vendor's tool, on a host that is sound otherwise.
+
+    Most damage changes nothing that is parsed, and a probe takes a hundred times as long. So only news gets one.
+    """
     build(tree := Tree())
+    passed = set()
     calls = [argv for argv in tree.commands if " ".join(argv[1:]) == arguments]
 
     def check(text):
-        tree.commands |= dict.fromkeys(calls, (0, text, ""))
-        _serves(tree.host())
+        if (parsed := hash(repr(parse(text)))) not in passed:
+            tree.commands |= dict.fromkeys(calls, (0, text, ""))
+            _serves(tree.host())
+            passed.add(parsed)
 
     return _of_text(check, tree.commands[calls[0]][1], *more)
 
@@ -71,6 +82,21 @@ def _nvidia(tree):
     gpus = nvidia.gpus(2)
     gpus[1].mig = [("3g.40gb", 2, 0, 40448)]
     nvidia.add(tree, gpus)
+
+
+def _nvidia_report(text):
+    report = nvidia_smi.parse_query(text)
+    gpus = report.gpus.values()
+    cards = [
+        (gpu.text("GPU UUID"), gpu.size("FB Memory Usage", "Total"), nvidia_smi.instances(gpu, 0, {})) for gpu in gpus
+    ]
+    titles = ("Temperature", "ECC Errors", "Remapped Rows")
+    return (
+        list(report.gpus),
+        report[1:],
+        cards,
+        [part.body for gpu in gpus for title in titles for part in gpu.all(title)],
+    )
 
 
 def _binary(parse, kind, *seeds):
@@ -133,12 +159,13 @@ _DOMAIN = (
 )
 
 TARGETS = {
-    "nvidia-smi-q": _tool(_nvidia, "-q"),
-    "nvidia-smi-L": _tool(_nvidia, "-L"),
+    "nvidia-smi-q": _tool(_nvidia, "-q", _nvidia_report),
+    "nvidia-smi-L": _tool(_nvidia, "-L", nvidia_smi.parse_list),
     "nvidia-procfs": _file(_nvidia, "/proc/driver/nvidia/gpus/0000:16:00.0/information"),
     "hy-smi": _tool(
         lambda tree: hygon.add(tree, 2),
         hygon.ARGUMENTS,
+        hy_smi.parse,
         "HCU[0] : PCI Bus: 0000:46:00.0\nHCU[0] : vram Total Memory (MiB): 65520\nHCU[1] : PCI Bus: 0000:47:00.0\n",
         "DCU Temp AvgPwr DCU%\n0 41.0C 90W 3%\n1 42.0C 91W 0%\n",
         "Device 0:\n Compute units: 120\n Global memory: 68702699520 bytes\n",
@@ -146,9 +173,10 @@ TARGETS = {
     "xpu-smi": _tool(
         lambda tree: kunlunxin.add(tree, _XPUS),
         "-q",
+        layouts.parse,
         *(layout(_XPUS) for layout in (kunlunxin.table, kunlunxin.machine, kunlunxin.old_table)),
     ),
-    "npu-smi": _tool(lambda tree: ascend.add(tree, ("c1", "01")), "info"),
+    "npu-smi": _tool(lambda tree: ascend.add(tree, ("c1", "01")), "info", npu_smi.parse),
     "kfd": _file(lambda tree: amd.add(tree, CARD, partitions=2), f"{amd.TOPOLOGY}/nodes/2/properties"),
     "ld.so.cache": _binary(
         ld_cache.folders, list, *(binaries.ld_cache(_LIBRARIES, how) for how in ("new", "old", "both"))

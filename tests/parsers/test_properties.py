@@ -12,11 +12,10 @@ from cdiplug.families.hygon import smi as hy_smi
 from cdiplug.families.kunlunxin import layouts
 from cdiplug.families.nvidia import smi as nvidia_smi
 from cdiplug.holders import machines
-from tests.parsers.targets import TARGETS
+from tests.parsers.targets import TARGETS, WORDS
 from tests.sim import ascend, hygon, kunlunxin, nvidia
 from tests.sim.tree import Tree
 
-WORDS = ("", "N/A", "-1", "9" * 400, "9" * 5000, "1e999", "²", "٣", "\0", "\r\n", "|", ":", "null", "[]", "{}", '"')
 NOISE = st.sampled_from(WORDS).map(str.encode) | st.binary(max_size=6)
 BUSES = st.lists(st.integers(1, 255), min_size=1, max_size=6, unique=True)
 ENDS = st.sampled_from(["\n", "\r\n", " \n"])

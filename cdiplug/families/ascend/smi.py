@@ -65,4 +65,4 @@ def parse(text: str) -> list[Chip]:
 
 def _integer(cell: str, place: int) -> int | None:
     word = "".join(cell.split()[place : place + 1])
-    return int(word) if word.isdecimal() else None
+    return int(word) if word.isdecimal() and len(word) < 10 else None
