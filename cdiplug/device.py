@@ -11,7 +11,7 @@ class Device:
     """One thing that a container can be given: a card, or a part of one. Unknown values are None."""
 
     kind: str
-    id: str  # Opaque, and unique on the host. It survives a reboot, and is the same whether or not a tool answered.
+    id: str  # Opaque, and unique on the host. It survives a reboot, and the failure of a vendor's tool.
     index: int
     part: int | None = None  # The second number in a name such as 0:1.
     parent: str | None = None  # The id of the card that this is a part of.
@@ -22,7 +22,6 @@ class Device:
     numa_node: int | None = None
     pci_bridges: tuple[str, ...] = ()  # From the root complex down. Cards behind one switch share a prefix.
     uuid: str | None = None
-    anchor: str | None = None  # What a claim follows if there is no UUID, and the id can come to mean another card.
     model: str | None = None
     memory_bytes: int | None = None
     tiles: int | None = None

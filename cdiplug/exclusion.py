@@ -18,37 +18,33 @@ def without(probe: Probe, kind: str, exclude: Iterable[str]) -> Probe:
     names |= {card.id for card in probe.withheld if _handles(card) & names}
     problems = [problem for problem in probe.problems if spelling(problem.subject) not in names]
 
-    def report(subject: str, message: str, remedy: str) -> None:
-        problems.append(Problem(kind=kind, subject=subject, message=message, remedy=remedy))
-
-    # While a tool fails, a device may lack the very name that excludes it.
-    by_uuid, by_address = any(name.startswith(("gpu-", "mig-")) for name in unmatched), any(map(pci_address, unmatched))
-    unnamed = (device for device in probe.devices if not _handles(device) & names)
-    nameless = [device for device in unnamed if (by_uuid and not device.uuid) or (by_address and not device.pci)]
-    if nameless:
-        for device in nameless:
-            names.add(device.names[0])
-            lacks, instead = ("UUID", "PCI address") if device.pci else ("address", "index")
-            report(
-                device.id, f"{device.name} has no known {lacks}, so it may be the excluded one", f"exclude by {instead}"
-            )
-    elif probe.devices and not probe.problems:  # Else the name may be a broken card's.
+    doubtful = [device for device in probe.devices if not _handles(device) & names and _may_be(device, unmatched)]
+    for device in doubtful:
+        names.add(device.names[0])
+        lacks, instead = ("UUID", "PCI address") if device.pci else ("address", "index")
+        message = f"{device.name} has no known {lacks}, so it may be the excluded one"
+        problems.append(Problem(kind=kind, subject=device.id, message=message, remedy=f"exclude by {instead}"))
+    if probe.devices and not doubtful and not probe.problems:  # Else the name may be a broken card's.
         for name in sorted(unmatched):
-            report(
-                name, f"the config excludes {name}, but no device has that name", "use one that `cdiplug list` shows"
-            )
+            message = f"the config excludes {name}, but no device has that name"
+            problems.append(Problem(kind=kind, subject=name, message=message, remedy="use one from `cdiplug list`"))
     devices = tuple(device for device in probe.devices if not _handles(device) & names)
     gone = tuple(device for device in probe.devices if _handles(device) & names)
-    if (
-        not devices
-        and not nameless
-        and (gone or (probe.problems and not problems))
-        and (probe.complete or not probe.ready)
-    ):
+    excludes_all = not devices and not doubtful and (gone or (probe.problems and not problems))
+    may_have_more = probe.ready and not probe.complete
+    if excludes_all and not may_have_more:
         return Probe(withheld=everything)  # The operator wants none of its cards, so its driver does not matter.
     failed = tuple(card for card in probe.failed if not {card.id, card.name} & names)
     return attrs.evolve(
         probe, devices=devices, problems=tuple(problems), withheld=(*probe.withheld, *gone), failed=failed
+    )
+
+
+def _may_be(device: Device, unmatched: Iterable[str]) -> bool:
+    """Without its tool, a device may lack the very name that excludes it."""
+    return any(
+        (name.startswith(("gpu-", "mig-")) and not device.uuid) or (pci_address(name) and not device.pci)
+        for name in unmatched
     )
 
 

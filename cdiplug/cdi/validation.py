@@ -36,6 +36,7 @@ class Fault(NamedTuple):
     field: str
     message: str
     remedy: str
+    crashes: bool = False  # A runtime that reads the file, whatever device it was asked for.
 
 
 def check(text: str) -> tuple[dict[str, Any], list[Fault]]:
@@ -83,7 +84,7 @@ def _shaped(value: Any, shape: Any, field: str, faults: list[Fault]) -> Any:
     wanted = _WORDS[shape if shape in (str, bool) else dict if shape is _NOTES else type(shape)]
     crashes = value is None and re.search(r"(Nodes|mounts|hooks|netDevices)\[\d+\]$", field)
     message = "is null, which crashes runtimes" if crashes else "is empty" if value is None else "has the wrong type"
-    faults.append(Fault(field or "the file", message, f"make it {wanted}"))
+    faults.append(Fault(field or "the file", message, f"make it {wanted}", bool(crashes)))
     return None
 
 
@@ -95,7 +96,8 @@ def _rules(spec: dict[str, Any]) -> Iterator[Fault]:
     elif VERSIONS.index(version) < VERSIONS.index(needed):
         yield Fault("cdiVersion", f"is {version}, but {why} needs {needed}", f"write {needed}")
     if re.fullmatch(r"[A-Za-z]/.+|.+/[A-Za-z]", kind):
-        yield Fault("kind", "has a vendor or class of one letter, which crashes containerd and Podman", "lengthen it")
+        message = "has a vendor or class of one letter, which crashes containerd and Podman"
+        yield Fault("kind", message, "lengthen it", crashes=True)
     elif not is_kind(kind):
         yield Fault("kind", f"{kind[:80]!r} is not vendor/class", "write it like example.com/gpu")
     if not spec.get("devices"):

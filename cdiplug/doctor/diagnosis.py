@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from cdiplug.address import pci_address
+from cdiplug.cdi import directory, validation
 from cdiplug.doctor import edits, specs
 from cdiplug.doctor.runtimes import Runtimes
 from cdiplug.errors import InputError
@@ -31,8 +32,13 @@ def diagnose(inventory: Inventory, name: str | None = None, *, rootless: bool = 
 
 
 def _stale(inventory: Inventory, name: str | None) -> Iterator[Finding]:
+    def meaning(text: str | None) -> object:
+        spec, _ = validation.check(text or "")
+        devices = [one for one in spec.get("devices", ()) if name in (None, f"{spec.get('kind')}={one.get('name')}")]
+        return devices and (devices, spec.get("containerEdits"))
+
     for file in stale_files(inventory, None) if inventory.host._root is not None else ():
-        if name is None or name.partition("=")[0] == file.kind:
+        if meaning(file.text) != meaning(directory.read_spec_text(file.path)):
             path = file.path.removeprefix(inventory.host._root or "")
             message = f"{path} is not what the host is now"
             yield Finding(type="stale-spec", subject=path, message=message, remedy="run `cdiplug generate`")

@@ -52,7 +52,7 @@ class Runtimes:
             "crio": _last(host, _CRIO, "crio", "runtime", "cdi_spec_dirs"),
         }
         configured = {name: _strings(folders) for name, folders in own.items() if folders is not None}
-        self._folders = {**dict.fromkeys(self._releases, (STATIC, DYNAMIC)), **configured}
+        self._folders = {name: configured.get(name, (STATIC, DYNAMIC)) for name in self._releases}
         self.folders = [folder for folders in configured.values() for folder in folders if folder.startswith("/")]
 
     def cannot_read(self, path: str, version: str) -> Iterator[Finding]:
@@ -68,7 +68,7 @@ class Runtimes:
         for name, folders in self._folders.items():
             if self._host.resolve(folder) not in map(self._host.resolve, folders):
                 message = f"{name} does not look for specs in {folder}"
-                remedy = f"move them to {STATIC}, or add the directory to its settings"
+                remedy = "add that to the spec directories in its config, or move the specs"
                 yield Finding(type="unread-directory", subject=folder, message=message, remedy=remedy)
 
     def switched_off(self, uses_nri: bool) -> Iterator[Finding]:

@@ -44,7 +44,7 @@ class Specs:
         kind = name and name.partition("=")[0]
         for path, (spec, faults) in self._files.items():
             # A bad kind may be a misspelling of this one, and a crash concerns every device.
-            concerns_all = any(fault.field == "kind" or "crashes" in fault.message for fault in faults)
+            concerns_all = any(fault.field == "kind" or fault.crashes for fault in faults)
             if kind in (None, spec.get("kind", kind)) or concerns_all:
                 yield from _invalid(path, faults)
 

@@ -37,7 +37,7 @@ class Probe:
 class Manager(Protocol):
     """A family. Its constructor's arguments are its settings in the config.
 
-    It may also have these, as docs/library.md describes:
+    It may also have these, as docs/managers.md describes:
     ``filters: frozenset[str]``, ``visibility(selected, exposed, env)``, ``health(host, devices)``
     and ``recognizes(vendor, device, pci_class)``.
     """

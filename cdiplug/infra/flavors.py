@@ -11,7 +11,7 @@ from cdiplug.infra.openstack_api import Stock
 HOST = "OS-EXT-SRV-ATTR:hypervisor_hostname"
 # Intel and Huawei make network cards too, so theirs go by device id.
 _VENDORS = re.compile(r"CUSTOM_PCI_((10DE|1002|1D94|1D22|2057|1DA3)_|8086_(56|0BD|0B69|E2)|19E5_D[158])|NVIDIA")
-_NOT_AN_ACCELERATOR = re.compile(r"nic|eth|mlx|sriov|qat|nvme", re.IGNORECASE)
+_NOT_AN_ACCELERATOR = re.compile(r"nic|eth|mlx|sriov|qat|nvme|rdma|hca|infiniband|(?<![a-z])ib(?![a-z])", re.IGNORECASE)
 
 Use = dict[tuple[str, str], list[tuple[Any, int]]]  # By host and type: servers, and how many each has.
 
@@ -38,8 +38,8 @@ def own_names(stock: Iterable[Stock]) -> set[str]:
     return {resource for resource in custom if not _NOT_AN_ACCELERATOR.search(resource)}
 
 
-def inferred(servers: Sequence[Any], cards: Sequence[Stock]) -> dict[str, str]:
-    """An alias's class is the one custom class that is in use on all of its servers' hosts, if there is just one."""
+def classes_of(servers: Sequence[Any], cards: Sequence[Stock], given: Mapping[str, str]) -> dict[str, str]:
+    """Unless given, an alias's is the one custom class in use on all of its servers' hosts, if no other has that."""
     on_host: dict[str, set[str]] = {}
     for one in (one for one in cards if one.used and one.resource.startswith("CUSTOM_")):
         on_host.setdefault(one.host, set()).add(one.resource)
@@ -48,7 +48,9 @@ def inferred(servers: Sequence[Any], cards: Sequence[Stock]) -> dict[str, str]:
         for alias in by_alias if (here := on_host.get(server[HOST], set())) else ():
             if _may_be_an_accelerator(alias):
                 candidates[alias] = candidates.get(alias, here) & here
-    return {alias: found.pop() for alias, found in candidates.items() if len(found) == 1}
+    guesses = {alias: found.pop() for alias, found in candidates.items() if len(found) == 1 and alias not in given}
+    uses = Counter([*guesses.values(), *given.values()])
+    return {**{alias: resource for alias, resource in guesses.items() if uses[resource] == 1}, **given}
 
 
 def use_of(servers: Sequence[Any], classes: Mapping[str, str], named: Collection[str]) -> Use:

@@ -52,7 +52,7 @@ def openstack_capacity(
         whole = listed and not unseen
         named = {*(aliases or {}).values(), *(key.rpartition(":")[2] for key in totals), *flavors.own_names(stock)}
         stock = [one for one in stock if flavors.is_accelerator(one.resource, named)]
-        classes = {**flavors.inferred(servers, stock), **(aliases or {})}
+        classes = flavors.classes_of(servers, stock, aliases or {})
         use = flavors.use_of(servers, classes, named)
         findings = list(_findings(api, stock, use, servers, whole, problems))
     configured = {(key.rpartition(":")[0] or None, key.rpartition(":")[2]): size for key, size in totals.items()}

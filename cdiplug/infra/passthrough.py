@@ -45,7 +45,7 @@ class Situation:
                 self._room.update((card.id, int(one["available"])) for one in types if one["type"] == mdev)
 
     def choose(
-        self, wanted: request.Request, model: str | None, within: Sequence[str] | None, book: Book
+        self, wanted: request.Request, model: str | None, within: Collection[str] | None, book: Book
     ) -> list[Accelerator]:
         cards = [card for card in self.cards if card.kind == wanted.kind and (within is None or card.pci in within)]
         stand_ins = [Device(kind=wanted.kind, id=card.id, index=0, model=card.model) for card in cards]
@@ -84,43 +84,45 @@ class Situation:
 
     def _obstacles(self, card: Accelerator, book: Book, holdings: Holdings, but: str = "") -> Iterator[str]:
         """``but`` is a VM that is in nobody's way."""
-        family = self._inventory._families.get(card.kind or "")
-        excluded = (
-            {request.spelling(str(name).removeprefix(f"{card.kind}=")) for name in family.policy.exclude}
-            if family
-            else set()
-        )
-        if family and (
-            not family.policy.enabled or any({name, f"{card.kind}={name}"} & card.handles for name in excluded)
-        ):
-            yield "is excluded in the config"
         members = [card.id] if self._mdev else self._group(card) or [card.id]
         naming = [wish for wish in self._wishes if len(wish.choices) == 1 and set(wish.choices[0]) & set(members)]
         naming = [wish for wish in naming if str(wish.vm["vmid"]) != but]
+        device = next((one for one in self._inventory.devices if one.id == card.id), None)
+        owners = holdings.owners_of(card.id, device) or holdings.possible_owners(card.kind, card.id)
+        sharers = [
+            one for one in owners if self._mdev and options_of(book.records[one].request).get("mdev") == self._mdev
+        ]
+        if self._is_excluded(card):
+            yield "is excluded in the config"
         for wish in (wish for wish in naming if not self._mdev or wish.mdev != self._mdev):
             yield f"is in the {'config' if wish.in_force else 'pending config'} of VM {wish.vm['vmid']}"
-        sharers = set()
-        for owner in holdings.owners_of(
-            card.id, next((one for one in self._inventory.devices if one.id == card.id), None)
-        ):
-            if self._mdev and options_of(book.records[owner].request).get("mdev") == self._mdev:
-                sharers.add(owner.rpartition("/")[2])
-            else:
-                yield f"is claimed by {owner}"
-        for part in (part for part in self._survey.cards if part.pci == card.pci):
-            for holder in self._survey.holders[part.id]:
-                if holder.source != "vm" or not (self._mdev or holder.owner == but):
-                    yield f"is held by {holder.source} {holder.owner}"
-        if (reading := self._health.get(card.id)) and reading.state == "unhealthy":
-            yield f"is unhealthy ({'; '.join(reading.reasons)})"
-        if self._mdev:
-            # An mdev exists only while its VM runs, so those promised to stopped VMs still count as available.
-            waiting = {(wish.vm["vmid"], wish.slot) for wish in naming if not wish.is_live}
-            only_claimed = sharers - {str(wish.vm["vmid"]) for wish in naming}
-            if self._room.get(card.id, 0) <= len(waiting) + len(only_claimed):
-                yield f"has no room for a {self._mdev}" if card.id in self._room else f"has no mdev type {self._mdev}"
-        else:
-            yield from self._group_obstacles(card, members, holdings)
+        yield from (f"is claimed by {owner}" for owner in owners if owner not in sharers)
+        yield from self._troubles_of_its_parts(card, but)
+        yield from (
+            self._lack_of_room(card, naming, sharers) if self._mdev else self._group_obstacles(card, members, holdings)
+        )
+
+    def _is_excluded(self, card: Accelerator) -> bool:
+        if (family := self._inventory._families.get(card.kind or "")) is None:
+            return False
+        names = (request.spelling(str(name).removeprefix(f"{card.kind}=")) for name in family.policy.exclude)
+        return not family.policy.enabled or any({name, f"{card.kind}={name}"} & card.handles for name in names)
+
+    def _troubles_of_its_parts(self, card: Accelerator, but: str) -> Iterator[str]:
+        parts = [part.id for part in self._survey.cards if part.pci == card.pci]
+        for holder in (holder for part in parts for holder in self._survey.holders[part]):
+            if holder.source != "vm" or not (self._mdev or holder.owner == but):
+                yield f"is held by {holder.source} {holder.owner}"
+        for reading in filter(None, map(self._health.get, (card.id, *parts))):
+            if reading.state == "unhealthy":
+                yield f"is unhealthy ({'; '.join(reading.reasons)})"
+
+    def _lack_of_room(self, card: Accelerator, naming: Sequence[Wish], sharers: Sequence[str]) -> Iterator[str]:
+        """An mdev exists only while its VM runs, so those promised to stopped VMs still count as available."""
+        waiting = {(wish.vm["vmid"], wish.slot) for wish in naming if not wish.is_live}
+        only_claimed = set(sharers) - {f"{AGENT}/{wish.vm['vmid']}" for wish in naming}
+        if self._room.get(card.id, 0) <= len(waiting) + len(only_claimed):
+            yield f"has no room for a {self._mdev}" if card.id in self._room else f"has no mdev type {self._mdev}"
 
     def _group(self, card: Accelerator) -> list[str]:
         return (

@@ -26,7 +26,6 @@ class Outcome(NamedTuple):
 
     result: str  # none, injected or missed; or why it was refused: forbidden, malformed, unavailable, not_ready, error.
     seconds: float = 0
-    devices: tuple[Device, ...] = ()
 
 
 class _Forbidden(RefusedError):
@@ -150,7 +149,7 @@ class Handlers:
             raise error from None
         if devices:
             log.info("gave %s %s", title, ", ".join(f"{device.name} ({device.id})" for device in devices))
-        self.observe(Outcome("injected" if devices else "none", time.perf_counter() - started, devices))
+        self.observe(Outcome("injected" if devices else "none", time.perf_counter() - started))
         return reply
 
     def _provide(self, pod: Any, container: Any, wish: annotations.Wish) -> tuple[tuple[Device, ...], bytes]:

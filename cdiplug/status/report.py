@@ -84,13 +84,9 @@ def read_status(
         device, usage = offered.get(card.id), usages[card.id]
         records = [claims.records[owner] for owner in holdings.owners_of(card.id, device)]
         holders = (*_claimants(records, usage), *survey.holders[card.id])
-        reason = (
-            None
-            if holders
-            else _why_unavailable(
-                inventory, card, device, usage, health, known and survey.complete and card.id not in survey.unsure
-            )
-        )
+        in_doubt = card.id in survey.unsure or holdings.possible_owners(card.kind, card.id)
+        sure = known and survey.complete and not in_doubt
+        reason = None if holders else _why_unavailable(inventory, card, device, usage, health, sure)
         replicas = inventory._families[device.kind].policy.replicas if device else 1
         findings += _clashes(device.name if device else card.id, holders, records, usage, replicas)
         rows.append(
@@ -136,7 +132,7 @@ def _why_unavailable(
         return next(own, "cdiplug does not offer it")
     if device and not inventory._families[device.kind].probe.ready:
         return "its driver is not ready"
-    return None if known else "its holders are unknown; see the problems"
+    return None if known else "its holders are unknown; see the problems, and `cdiplug claims`"
 
 
 def _clashes(

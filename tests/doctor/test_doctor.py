@@ -194,11 +194,12 @@ def test_permissions_and_selinux(tree):
 
 
 def test_the_command_reads_a_large_spec_and_changes_nothing(cli, tree, on_disk):
-    tree.paths[OURS]["text"] += " " * (2 << 20)
+    tree.paths[OURS]["text"] = tree.paths[OURS]["text"].replace('"name": "1"', '"name": "7"') + " " * (2 << 20)
     tree.link("/etc/cdi/gone.json", "/nowhere")
     root, started = on_disk(tree), time.time_ns()
     done = cli("doctor", "--root", root, "--json")
     found = [(one["type"], one["subject"]) for one in done.json()["findings"]]
     assert (done.status, found) == (1, [("invalid", "/etc/cdi/gone.json"), ("stale-spec", OURS)])
     assert {path.name for path in root.rglob("*") if path.lstat().st_mtime_ns > started} <= {"sim", "calls"}
+    assert "stale-spec" not in cli("doctor", f"{GPU}=0", "--root", root).out
     assert cli("doctor", "gpu0", "--root", root).status == 2

@@ -70,6 +70,7 @@ def test_a_kfd_node_that_cannot_be_read_keeps_the_old_spec(host):
         host.paths[path]["errors"] = {"read": error}
     inventory = host.discover()
     assert (inventory.not_ready, shared_nodes(inventory)) == ((GPU,), ["kfd"])
+    assert "ROCR_VISIBLE_DEVICES" not in dict(inventory.edits(f"{GPU}=0").env)
 
 
 def test_a_missing_node_shifts_no_other_and_a_missing_kfd_is_not_ready(host):

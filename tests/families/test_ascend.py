@@ -28,11 +28,10 @@ def test_the_tool_ties_nodes_to_addresses_against_the_buss_order(host):
     assert inventory.select(f"{NPU}=C2:00.0")[0].index == 2
 
 
-def test_without_the_tool_the_nodes_are_offered_under_the_same_ids_and_counted_once(host, tmp_path):
-    ids = [device.id for device in host.discover().devices]
+def test_without_the_tool_the_nodes_are_offered_and_counted_once(host, tmp_path):
     host.remove(ascend.SMI)
     inventory = host.discover()
-    assert ([device.id for device in inventory.devices], names(inventory)) == (ids, ["0", "1", "2", "3", "all"])
+    assert names(inventory) == ["0", "1", "2", "3", "all"]
     assert {reading.state for reading in inventory.health().values()} == {"unknown"}
     assert [(total.total, total.free) for total in cdiplug.read_status(inventory, tmp_path).totals] == [(4, 4)]
 
@@ -88,19 +87,41 @@ def test_a_chip_that_may_be_the_excluded_one_is_not_offered(host):
     assert list(nodes(host.discover(ascend={"exclude": [0]}))) == ["1", "2", "3"]
 
 
-def test_a_claim_follows_its_address_when_nodes_are_renumbered_and_its_node_without_the_tool(host, tree, tmp_path):
+def test_a_claim_follows_its_address_when_nodes_are_renumbered(host, tree, tmp_path):
     cdiplug.Allocator(host.discover(), tmp_path).claim("a", f"{NPU}=c1:00.0")
     ascend.add(tree, ("01", "c1"))
     allocator = cdiplug.Allocator(tree.discover(), tmp_path)
     assert (allocator.claim("b", f"{NPU}:1").devices[0].pci, allocator.get("a").devices[0].index) == ("0000:01:00.0", 1)
-    tree.remove(ascend.SMI)
-    assert cdiplug.Allocator(tree.discover(), tmp_path).get("a").devices[0].index == 1
+    tree.tool(ascend.SMI, "info", "dcmi failed", status=1)
+    with pytest.raises(cdiplug.NotReadyError):
+        cdiplug.Allocator(tree.discover(), tmp_path).claim("c", f"{NPU}:1")
 
 
-def test_logic_ids_count_the_nodes_that_are_there(tree):
+@pytest.mark.parametrize("step", [1, -1], ids=["the tool goes", "the tool comes"])
+def test_no_chip_is_free_while_a_claim_cannot_be_tied_to_its_own(host, tmp_path, step):
+    with_it = host.discover()
+    (bare := samples.ascend_host()).remove(ascend.SMI)
+    before, after = (with_it, bare.discover())[::step]
+    cdiplug.Allocator(before, tmp_path).claim("a", f"{NPU}:1")
+    allocator = cdiplug.Allocator(after, tmp_path)
+    with pytest.raises(cdiplug.RefusedError, match=r"4 claimed \(a\)"):
+        allocator.claim("b", f"{NPU}:1")
+    assert cdiplug.read_status(after, tmp_path).totals[0].free == 0
+    assert allocator.release("a") and allocator.claim("b", f"{NPU}:4")
+
+
+def test_logic_ids_count_the_nodes_that_are_there_or_nothing_is_guessed(tree):
     ascend.add(tree, ("81", "85"))
-    tree.paths["/dev/davinci5"] = tree.paths.pop("/dev/davinci0")
+    tree.tool(ascend.SMI, "info", tree.commands[ascend.SMI, "info"][1].replace("910B2", "310P3"))
+    tree.paths["/dev/davinci5"] = tree.paths["/dev/davinci100"] = tree.paths.pop("/dev/davinci0")
     assert [(device.index, device.pci[5:7]) for device in tree.discover().devices] == [(1, "81"), (5, "85")]
+    tree.remove("/dev/davinci5")
+    assert (tree.discover().not_ready, "lists 2 chips, and /dev has 1" in problem(tree.discover())) == ((NPU,), True)
+
+
+def test_a_physical_id_whose_node_is_missing_takes_no_other(host):
+    host.paths["/dev/davinci9"] = host.paths.pop("/dev/davinci0")
+    assert [(device.index, device.pci[5:7]) for device in host.discover().devices] == [(1, "01"), (2, "c2"), (3, "02")]
 
 
 def test_a_snapshot_has_no_process_name(host, tmp_path):

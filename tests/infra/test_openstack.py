@@ -118,6 +118,12 @@ def test_a_server_that_the_listing_lacks_is_asked_for_before_it_is_called_gone(n
     assert (findings(found), found.partial) == ([("unaccounted", "unrecorded")], True)
 
 
+def test_a_second_alias_on_a_host_is_not_taken_for_its_gpus(nova):
+    nova.server("other", "h1", {"pci_passthrough:alias": "fabric:1"})
+    found = infra.openstack_capacity(aliases={"t4gpu": T4}, totals={"h1:fabric": 8})
+    assert rows(found)[:2] == [("h1", T4, 4, 2, 2), ("h1", "fabric", 8, 1, 7)]
+
+
 def test_a_whole_clouds_total_cannot_promise_two_on_one_host(nova):
     found = infra.openstack_capacity(totals={"x100": 8})
     assert [found.fits(f"x100:{count}").reason for count in (1, 8, 9)] == ["fits", "unknown", "in-use"]

@@ -7,7 +7,7 @@ import pytest
 import cdiplug
 from cdiplug import infra
 from tests.infra.servers import SECRET, Proxmox
-from tests.sim import nvidia, samples
+from tests.sim import ascend, nvidia, samples
 
 GPU = "nvidia.com/gpu"
 HOSTS, FIRST, SECOND = "0000:16:00.0", "0000:41:00.0", "0000:42:00.0"
@@ -200,6 +200,17 @@ def test_a_vm_and_a_container_never_share_a_card_even_with_replicas(vm, tree, tm
     assert vm(f"attach 101 {GPU}=0").status == 0
     with pytest.raises(cdiplug.RefusedError, match="proxmox/101"):
         allocator.claim("job", f"{GPU}=0")
+
+
+def test_an_ascend_card_goes_by_its_chips_health_and_claims(vm, tree, tmp_path):
+    ascend.add(tree, ("c1", "c2", "c3"), ["Critical"])
+    for number in (1, 2, 3):
+        group(tree, 10 + number, f"0000:c{number}:00.0")
+    cdiplug.Allocator(tree.discover(), tmp_path / "state").claim("job", "ascend.com/npu=1")
+    assert vm("attach 101 ascend.com/npu:1").claims["proxmox/101"] == ("0000:c3:00.0",)
+    tree.remove(ascend.SMI)
+    with pytest.raises(cdiplug.RefusedError, match="job, proxmox/101"):
+        cdiplug.Allocator(tree.discover(), tmp_path / "state").claim("next", "ascend.com/npu:1")
 
 
 def test_vgpus_share_a_card_while_it_has_room(vm, pve, tree, tmp_path):

@@ -38,6 +38,8 @@ class Amd:
         self, selected: Sequence[Device], exposed: Sequence[Device], env: Mapping[str, str]
     ) -> dict[str, str]:
         selected, exposed = ([one for one in some if one.id in self._computing] for some in (selected, exposed))
+        if not selected:
+            return {}
         if all(device.uuid for device in selected):
             return {"ROCR_VISIBLE_DEVICES": ",".join(str(device.uuid) for device in selected)}
         # ROCr counts in the order in which the driver took the cards up, which their render nodes share.

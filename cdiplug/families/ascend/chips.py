@@ -32,23 +32,22 @@ _VERDICTS: dict[str | None, State] = {
 
 def probe(host: Host, functions: Mapping[str, pci.Function], findings: Findings) -> Probe:
     chips, devices = None, []
-    with findings.about("npu-smi", complete=False):
+    # Only the tool ties a node to an address, and their orders differ. A board has no address to lose.
+    with findings.about("npu-smi", complete=False, ready=not functions):
         chips = smi.query(host)
     for address in sorted(functions.keys() - {chip.address for chip in chips}) if chips else ():
         findings.fail(address, f"npu-smi does not list {address}", "look in the kernel log, and reset the card")
-    # Only the tool ties a node to an address, and their orders differ. So the id is the node's.
     for chip in chips or map(smi.Chip, smi.node_numbers(host)):
         with findings.about(chip.address or f"/dev/davinci{chip.number}"):
             function = functions.get(chip.address or "")
             devices.append(
                 Device(
                     kind=findings.kind,
-                    id=f"ascend/davinci{chip.number}",
+                    id=chip.id,
                     index=chip.number,
                     parent=chip.address,
                     aliases=(chip.address,) if chip.address else (),  # Dropped where two chips share it.
                     pci=chip.address,
-                    anchor=chip.address and f"{chip.address}/{chip.on_card}",
                     model=chip.model,
                     memory_bytes=chip.memory_bytes or None,
                     edits=Edits(nodes=(required_node(host, f"/dev/davinci{chip.number}", _RELOAD),)),
@@ -86,7 +85,7 @@ def health(host: Host, devices: Sequence[Device]) -> Mapping[str, Health]:
         failure = error.message
 
     def one(device: Device) -> Health:
-        chip = next((chip for chip in chips or () if chip.number == device.index), None)
+        chip = next((chip for chip in chips or () if chip.id == device.id), None)
         if chip is None:
             return unhealthy("npu-smi no longer lists it") if chips else unknown(failure)
         found = () if chip.temperature is None else (Sensor(name="chip", celsius=chip.temperature),)

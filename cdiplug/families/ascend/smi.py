@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cdiplug.address import pci_address
+from cdiplug.errors import HostError
 from cdiplug.families.findings import tool_failure
 from cdiplug.host.host import Host
 
@@ -22,6 +23,10 @@ class Chip(NamedTuple):
     memory_used_bytes: int | None = None
     memory_bytes: int | None = None
 
+    @property
+    def id(self) -> str:
+        return f"{self.address}/chip{self.on_card}" if self.address else f"ascend/davinci{self.number}"
+
 
 def find(host: Host) -> tuple[Host, str] | None:
     return next(((tree, tool) for tree in (host.driver, host) if (tool := tree.which("npu-smi"))), None)
@@ -35,15 +40,22 @@ def query(host: Host) -> list[Chip] | None:
     output = tree.run(tool, "info", env={"LD_LIBRARY_PATH": ":".join(tree._prefix + folder for folder in LIBRARIES)})
     if output.status or not (chips := parse(output.stdout)):
         raise tool_failure(tool, output, "run it by hand; -8020 means that a container holds a chip")
-    # Some models print only a logic id, which counts the chips that are there from 0.
+    if not all(chip.address and (chip.model or "").startswith("310") for chip in chips):
+        return chips
+    # These models print only a logic id, which counts the chips that are there from 0.
     nodes = node_numbers(host)
-    if len(nodes) == len(chips) and [chip.number for chip in chips] == list(range(len(chips))):
-        return [chip._replace(number=number) for chip, number in zip(chips, nodes, strict=True)]
-    return chips
+    if len(nodes) != len(chips):
+        message = (
+            f"{tool} lists {len(chips)} chips, and /dev has {len(nodes)} nodes, so no node is known to be a chip's"
+        )
+        raise HostError(message, "reload Ascend's driver")
+    ordered = sorted(chips, key=lambda chip: chip.number)
+    return [chip._replace(number=number) for chip, number in zip(ordered, nodes, strict=True)]
 
 
 def node_numbers(host: Host) -> list[int]:
-    return [int(name.removeprefix("davinci")) for name in host.names("/dev", r"davinci[0-9]{1,6}")]
+    """Virtual NPUs count from 100."""
+    return [int(name.removeprefix("davinci")) for name in host.names("/dev", r"davinci[0-9]{1,2}")]
 
 
 def parse(text: str) -> list[Chip]:
