@@ -112,7 +112,7 @@ _ASK = "find its owner; it may be another tenant's, or dangling"
 
 def parse_fit(request: str) -> Counter[str]:
     wanted = Counter[str]()
-    for item in filter(None, map(str.strip, request.split(","))) if request.strip(", ") else [""]:
+    for item in [item.strip() for item in request.split(",") if item.strip()] or [""]:
         match = re.fullmatch(r"(\S.*?)\s*:\s*([0-9]{1,6})", item)
         if match is None or not int(match[2]):
             raise InputError(f"{item!r} is not a type with a count", "write it like nvidia.com/gpu:2 or t4gpu:1")

@@ -8,6 +8,8 @@ import sys
 import pytest
 import yaml
 
+import cdiplug
+from cdiplug.infra import fleet
 from tests.sim.samples import PROJECT
 
 STORED = PROJECT / "tests/release/stored"
@@ -46,6 +48,12 @@ def test_another_encoding_is_named(cli, tmp_path):
     (tmp_path / "config").write_bytes("# 训练节点\n".encode("gbk"))
     done = cli("list", "--sample=mixed", "--config", tmp_path / "config")
     assert (done.status, "save the config as UTF-8" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("asked", ["", ",", "\r", "\t,\n"])
+def test_a_request_of_white_space_alone_asks_for_nothing_and_does_not_fit(asked):
+    with pytest.raises(cdiplug.InputError, match="not a type with a count"):
+        fleet.report((), (), ()).fits(asked)
 
 
 def snapshot_of(paths):
