@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.measure import Figure, ratio, timed
+from benchmarks.measure import Figure, medians, ratio, timed
 from cdiplug import infra
 from tests.infra import servers
 from tests.runtimes import needs
@@ -21,10 +21,13 @@ def figures(folder: Path) -> Iterator[Figure]:
         yield figure._replace(detail=f"{figure.detail}, {many} calls against {few}")
 
 
-def _measured(read: Callable[[], infra.Capacity], calls: Callable[[], int], hosts: int) -> tuple[float, int]:
-    found, before = read(), calls()
+def _measured(
+    read: Callable[[], infra.Capacity], calls: Callable[[], int], hosts: int, rounds: int = 9
+) -> tuple[float, int]:
+    """The median seconds of a reading, and the calls that one makes."""
+    before, found, after = calls(), read(), calls()
     assert (len(found.totals), sum(row.in_use for row in found.totals), found.problems) == (hosts, hosts, ())
-    return timed(read)(), calls() - before
+    return medians({"read": timed(read)}, rounds)["read"], after - before
 
 
 def _kubernetes(folder: Path) -> Iterator[tuple[float, int]]:
@@ -61,4 +64,6 @@ def _proxmox(folder: Path) -> Iterator[tuple[float, int]]:
                 pve.card(f"n{host}", "0000:41:00.0", 1)
                 for number in range(10):
                     pve.vm(100 + 10 * host + number, f"n{host}", **({} if number else {"hostpci0": "41:00.0"}))
-            yield _measured(lambda: infra.proxmox_capacity(infra.Proxmox(pve.env)), lambda: len(pve.calls), end)
+            yield _measured(
+                lambda: infra.proxmox_capacity(infra.Proxmox(pve.env)), lambda: len(pve.calls), end, rounds=3
+            )
