@@ -60,7 +60,7 @@ def write_specs(
     files, failures = [], []
     rivals = _Rivals(inventory, folder)
     for kind, family in inventory._families.items():
-        paths = {suffix: os.path.join(folder or "", f"{file_stem(kind)}.{suffix}") for suffix in directory.FORMATS}
+        paths = {suffix: _path(folder or "", kind, suffix) for suffix in directory.FORMATS}
         existing = [path for path in paths.values() if folder and os.path.lexists(path)]
         file = _plan(inventory, kind, family.probe, paths[format], existing, rivals)
         if file is not None:
@@ -82,9 +82,12 @@ def write_specs(
 
 def stale_files(inventory: Inventory, output_dir: StrPath | None) -> list[SpecFile]:
     """Our files that exist, in either format, and that `write_specs` would replace or remove."""
+    folder = output_folder(inventory.host, inventory.config, output_dir)
     return [
         file
         for format in directory.FORMATS
+        # Rendering YAML takes longer than a probe, and most hosts have none.
+        if any(os.path.lexists(_path(folder, kind, format)) for kind in inventory._families)
         for file in write_specs(inventory, output_dir, format=format, dry_run=True).files
         if file.action in ("written", "removed") and file.path.endswith(f".{format}") and os.path.lexists(file.path)
     ]
@@ -96,6 +99,10 @@ def output_folder(host: Host, config: Config, given: StrPath | None) -> str:
         what = "the output directory is empty" if folder == "" else "a snapshot or sample has no spec directory"
         raise InputError(what, "name one with --output-dir")
     return folder
+
+
+def _path(folder: str, kind: str, format: str) -> str:
+    return os.path.join(folder, f"{file_stem(kind)}.{format}")
 
 
 def _plan(

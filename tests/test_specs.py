@@ -3,6 +3,7 @@ import os
 import random
 import subprocess
 import sys
+from unittest import mock
 
 import jsonschema
 import pytest
@@ -10,6 +11,7 @@ import referencing
 import yaml
 
 import cdiplug
+from cdiplug import specs
 from tests.runtimes import needs
 from tests.sim import nvidia, samples
 from tests.sim.tree import LIB, Tree
@@ -197,3 +199,13 @@ def test_a_full_or_read_only_disk_leaves_the_old_spec_whole(tmp_path, trouble, r
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], env=env, capture_output=True, text=True)
     assert done.stdout.split() == ["1", "current", str(tmp_path / OURS), OURS]
     assert remedy in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("format", ["json", "yaml"])
+def test_looking_for_stale_specs_renders_only_the_format_that_is_there(tmp_path, format):
+    inventory = samples.nvidia_host().discover()
+    (file,) = cdiplug.write_specs(inventory, tmp_path, format=format).files
+    os.chmod(file.path, 0o600)
+    with mock.patch.object(specs.spec, "render", wraps=specs.spec.render) as render:
+        assert [stale.path for stale in specs.stale_files(inventory, tmp_path)] == [file.path]
+    assert [call.args[1] for call in render.call_args_list] == [format]
