@@ -10,9 +10,14 @@ from cdiplug.families.manager import Probe
 from cdiplug.request import spelling
 
 
-def without(probe: Probe, kind: str, exclude: Iterable[str]) -> Probe:
+def excluded_names(kind: str, exclude: Iterable[str | int]) -> set[str]:
+    """The config's entries, without their kind and in one spelling."""
+    return {spelling(str(name).strip().removeprefix(f"{kind}=")) for name in exclude}
+
+
+def without(probe: Probe, kind: str, exclude: Iterable[str | int]) -> Probe:
     """An excluded card takes its parts and its problems along."""
-    names = {spelling(name.strip().removeprefix(f"{kind}=")) for name in exclude}
+    names = excluded_names(kind, exclude)
     everything = (*probe.devices, *probe.withheld)
     unmatched = names.difference(*map(_handles, everything), (spelling(found.subject) for found in probe.problems))
     names |= {card.id for card in probe.withheld if _handles(card) & names}

@@ -102,7 +102,7 @@ def _probe(host: Host, manager: Manager, policy: Policy) -> Probe:
         return probe
     from cdiplug.exclusion import without
 
-    return without(probe, manager.kind, [str(name) for name in policy.exclude])
+    return without(probe, manager.kind, policy.exclude)
 
 
 def _distinct(probe: Probe, taken: set[str]) -> Probe:

@@ -9,6 +9,7 @@ from cdiplug.allocation.choice import of_model
 from cdiplug.allocation.holdings import Holdings
 from cdiplug.device import Device
 from cdiplug.errors import HostError, RefusedError
+from cdiplug.exclusion import excluded_names
 from cdiplug.holders.accelerators import Accelerator, accelerators
 from cdiplug.holders.machines import AGENT, options_of
 from cdiplug.holders.survey import Survey
@@ -105,7 +106,7 @@ class Situation:
     def _is_excluded(self, card: Accelerator) -> bool:
         if (family := self._inventory._families.get(card.kind or "")) is None:
             return False
-        names = (request.spelling(str(name).removeprefix(f"{card.kind}=")) for name in family.policy.exclude)
+        names = excluded_names(family.manager.kind, family.policy.exclude)
         return not family.policy.enabled or any({name, f"{card.kind}={name}"} & card.handles for name in names)
 
     def _troubles_of_its_parts(self, card: Accelerator, but: str) -> Iterator[str]:

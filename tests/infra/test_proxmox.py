@@ -274,3 +274,12 @@ def test_capacity_with_mappings_groups_a_conflict_and_a_node_that_fails(pve):
         ("pve1", "pve2"),
     )
     assert pve.most_at_once <= 8 and all(call.startswith("GET") for call in pve.calls)
+
+
+@pytest.mark.parametrize("entry", [HOSTS, f"{GPU}=0", f"{GPU}=16:00.0", f" {GPU}=16:00.0"])
+def test_a_card_that_is_excluded_for_containers_goes_to_no_vm_either(vm, tree, entry):
+    tree.file("/etc/cdiplug/config.toml", f"[nvidia]\nexclude = ['{entry}']\n")
+    assert cdiplug.discover(host=tree.host()).devices == ()
+    done = vm(f"attach 101 {GPU}={HOSTS}")
+    assert (done.status, done.claims) == (1, {})
+    assert f"{HOSTS} is excluded in the config" in done.err
