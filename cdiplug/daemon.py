@@ -117,14 +117,15 @@ class _Specs:
     def write(self, inventory: Inventory) -> None:
         if inventory.host._root is None and self._output_dir is None:
             return
-        self._inventory, self._listing = inventory, None
+        self._inventory, self._listing, before = inventory, None, self._list(inventory)
         try:
             report = write_specs(inventory, self._output_dir)
         except CdiplugError as error:
             complaints = [str(error)]
         else:
             complaints = [f"{problem.message}; {problem.remedy}" for problem in report.problems]
-            self._listing = self._list(inventory)
+            # A listing from after the writing could hide a change, so it takes a round that has nothing to write.
+            self._listing = None if report.changed else before
             for file in report.files:
                 if file.action in ("written", "removed"):
                     log.info("%s was %s", file.path, file.action)
