@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import attrs
 
 from cdiplug.device import Device
-from cdiplug.edits import Edits
+from cdiplug.edits import Edits, appended
 from cdiplug.probing import Family
 
 
@@ -23,9 +23,7 @@ def assemble(
     edits = Edits.merge([*(families[kind].probe.common for kind in kinds), *(device.edits for device in selected)])
     variables = {} if mode == "none" else _filters(families, selected, mode, exposed_nodes, env or {})
     if env is not None and edits.library_path:
-        own = env.get("LD_LIBRARY_PATH", "")
-        added = [folder for folder in edits.library_path if folder not in own.split(":")]
-        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, (own, *added)))
+        variables["LD_LIBRARY_PATH"] = appended(env.get("LD_LIBRARY_PATH", ""), edits.library_path)
     return edits | Edits(env=variables)
 
 

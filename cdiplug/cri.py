@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 import cdiplug.device
-from cdiplug.edits import Edits
+from cdiplug.edits import Edits, appended
 from cdiplug.errors import InputError
 
 __all__ = ["CDIDevice", "ContainerFields", "Device", "KeyValue", "Mount", "cdi_fields", "container_fields"]
@@ -122,5 +122,5 @@ def _combined(ours: KeyValue, theirs: str | None) -> KeyValue:
     if ours.key in _NUMBERINGS and theirs != ours.value:
         message = f"the container has {ours.key}={theirs}, but these edits count devices by {ours.value}"
         raise InputError(message, "pass the container's environment to inventory.edits as env")
-    added = [part for part in ours.value.split(":") if part not in theirs.split(":")] * (ours.key == "LD_LIBRARY_PATH")
-    return KeyValue(key=ours.key, value=":".join(filter(None, (theirs, *added))))
+    value = appended(theirs, ours.value.split(":")) if ours.key == "LD_LIBRARY_PATH" else theirs
+    return KeyValue(key=ours.key, value=value)

@@ -98,3 +98,9 @@ def _union(items: Iterable[_T], key: Callable[[_T], str]) -> tuple[_T, ...]:
                 "put these devices in separate containers, or make their families' settings agree",
             )
     return tuple(found[name] for name in sorted(found))
+
+
+def appended(search_path: str, folders: Iterable[str]) -> str:
+    """A value such as LD_LIBRARY_PATH's, followed by those of the folders that it lacks."""
+    added = (folder for folder in folders if folder not in search_path.split(":"))
+    return ":".join(filter(None, (search_path, *added)))

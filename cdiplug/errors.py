@@ -1,6 +1,6 @@
 """The exceptions that callers see. The class says whose fault it was."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class CdiplugError(Exception):
@@ -38,3 +38,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     nearest = get_close_matches(word.lower(), known, n=1) or get_close_matches(word, known, n=1)
     return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known[:40])}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """Names for a message, with a count in place of those past the first ``most``."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -62,7 +62,7 @@ class Inventory:
         """A reading for each device, by id. Unless ``fresh``, tools are not run again after the discovery."""
         from cdiplug.readings import read
 
-        view = self.host._pinned(self.config.driver_root, self.config.tool_timeout) if fresh else self._view
+        view = self._fresh_view() if fresh else self._view
         families = (family for kind, family in self._families.items() if kinds is None or kind in kinds)
         return read(view, families, self.config.tool_timeout)
 
@@ -72,6 +72,13 @@ class Inventory:
         from cdiplug.assembly import assemble
 
         return assemble(self._families, list(devices), mode=self.config.visible_indices, exposed_nodes=exposed, env=env)
+
+    def _fresh_view(self) -> Host:
+        return self.host._pinned(self.config.driver_root, self.config.tool_timeout)
+
+    def _replicas(self, device: Device | None) -> int:
+        """How many owners a device may have. What is not on offer has one."""
+        return self._families[device.kind].policy.replicas if device else 1
 
     def _names_by_id(self) -> dict[str, str]:
         """Of all that has a health: devices, and cards that have failed."""

@@ -11,7 +11,7 @@ from cdiplug.cdi.names import file_stem
 from cdiplug.config import Config
 from cdiplug.device import Problem
 from cdiplug.edits import Edits
-from cdiplug.errors import HostError, InputError, suggest
+from cdiplug.errors import HostError, InputError, listed, suggest
 from cdiplug.families.manager import Probe
 from cdiplug.files import StrPath, remove_file, replace_file
 from cdiplug.host.host import Host
@@ -181,9 +181,8 @@ class _Rivals:
 
     def _note(self, kind: str, path: str, names: Iterable[str], taken: set[str], outcome: str) -> bool:
         if shared := [name for name in names if name in taken]:
-            listed = ", ".join(shared[:4]) + (f" and {len(shared) - 4} more" if len(shared) > 4 else "")
             remedy = "remove that file and stop what writes it, or switch this family off in cdiplug's config"
-            message = f"{path} also defines {kind}={listed}, {outcome}"
+            message = f"{path} also defines {kind}={listed(shared, 4)}, {outcome}"
             self.problems.append(Problem(kind=kind, subject=path, message=message, remedy=remedy))
         return bool(shared)
 

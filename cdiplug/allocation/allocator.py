@@ -131,11 +131,9 @@ class Allocator:
 
     def claims(self) -> list[Claim]:
         """Every claim on the host that has not ended, by owner."""
-        with self._ledger.open(write=False) as book:
-            records = list(book.records.values())
-        inventory = self.inventory
+        records, inventory = self._ledger.live(), self.inventory
         holdings = Holdings(inventory.devices, ())
-        return [_claim(record, holdings, inventory) for record in records if not book.why_ended(record)]
+        return [_claim(record, holdings, inventory) for record in records.values()]
 
     def get(self, owner: str) -> Claim:
         """An owner's claim. Refused if it has none, or if one of its devices is gone."""
@@ -182,8 +180,7 @@ class Allocator:
             holdings = Holdings(inventory.devices, book.records.values())
             for key in () if owner in book.records else dict.fromkeys(ids):
                 device = next((device for device in inventory.devices if device.id == key), None)
-                replicas = inventory._families[device.kind].policy.replicas if device else 1
-                if holdings.blockers(device, replicas) if device else holdings.owners_of(key, None):
+                if holdings.blockers(device, inventory._replicas(device)) if device else holdings.owners_of(key, None):
                     taken.append(key)
                 else:
                     holds.append(holdings.new_hold(owner, device) if device else Hold(owner, key, "", 0, None, key))

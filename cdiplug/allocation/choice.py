@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from cdiplug.allocation import topology
 from cdiplug.allocation.holdings import Holdings
 from cdiplug.device import Device
-from cdiplug.errors import RefusedError
+from cdiplug.errors import RefusedError, listed
 from cdiplug.health import Health
 from cdiplug.holders.holder import Holder
 from cdiplug.inventory import Inventory
@@ -55,18 +55,18 @@ def of_model(devices: Sequence[Device], model: str | None) -> list[Device]:
     """Those whose model is this text, else those whose model has all its words: A10 is no A100, and K100 no K100_AI."""
     if model is None:
         return list(devices)
-    wanted = _words(model)
-    exact = [device for device in devices if _words(device.model) == wanted]
+    wanted = model_words(model)
+    exact = [device for device in devices if model_words(device.model) == wanted]
     return exact or [
         device
         for device in devices
-        if set(wanted) <= set(words := _words(device.model))
+        if set(wanted) <= set(words := model_words(device.model))
         # Who asks for an H100 does not mean a seventh of one.
         and (device.part is None or "mig" in wanted or words[-1] in wanted)
     ]
 
 
-def _words(text: str | None) -> list[str]:
+def model_words(text: str | None) -> list[str]:
     return re.findall(r"[\w.+]+", (text or "").casefold())
 
 
@@ -103,7 +103,7 @@ def _any(
             return len(holdings.on(device)), _state(device, health) in ("warning", "degraded"), bool(device.parent)
 
         return topology.best(free, number, rank, named)
-    lost = sum(set(_words(model)) <= set(_words(card.model)) for card in family.probe.failed)
+    lost = sum(set(model_words(model)) <= set(model_words(card.model)) for card in family.probe.failed)
     claimants = {owner for found in owners.values() for owner in found}
     users = {f"{holder.source} {holder.owner}" for device in unclaimed for holder in outsiders.get(device.id, ())}
     tally = [
@@ -127,4 +127,4 @@ def _state(device: Device, health: Mapping[str, Health]) -> str:
 
 
 def _listed(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return listed(sorted(names), 8)

@@ -26,7 +26,7 @@ def reserve(ledger: Ledger, inventory: Inventory, wanted: Mapping[PluginDevice, 
             if record := book.records.get(owner(given)):
                 book.remove(record.owner)
             holdings = Holdings(inventory.devices, book.records.values())
-            if blockers := holdings.blockers(device, inventory._families[device.kind].policy.replicas):
+            if blockers := holdings.blockers(device, inventory._replicas(device)):
                 raise RefusedError(f"{device.name} is claimed ({', '.join(blockers)})", "create the pod again")
             hold = holdings.new_hold(owner(given), device)
             book.put(Record(hold.owner, AGENT, device.name, time.time(), holds=(hold,)))

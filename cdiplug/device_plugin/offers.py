@@ -24,6 +24,11 @@ def ids(inventory: Inventory, kind: str) -> dict[str, Device]:
     return {device.id + suffix: device for device in family.probe.devices for suffix in suffixes}
 
 
+def offered(inventory: Inventory, kind: str) -> dict[PluginDevice, Device]:
+    resource = resource_name(inventory, kind)
+    return {PluginDevice(resource=resource, id=name): device for name, device in ids(inventory, kind).items()}
+
+
 def advertised(
     inventory: Inventory,
     kind: str,
@@ -32,18 +37,18 @@ def advertised(
     taken: Collection[str] = (),
 ) -> list[dict[str, Any]]:
     """A claimed card is unhealthy, since kubelet knows no other way to withhold one. So are all, without the ledger."""
-    family, resource = inventory._families[kind], resource_name(inventory, kind)
+    family = inventory._families[kind]
     holdings, spare, found = Holdings(inventory.devices, (records or {}).values()), Counter[str](), []
-    for name, device in ids(inventory, kind).items():
+    for given, device in offered(inventory, kind).items():
         usable = (
             records is not None and family.probe.ready and getattr(health.get(device.id), "state", "") != "unhealthy"
         )
         usable &= device.id not in taken
-        if reservations.owner(PluginDevice(resource=resource, id=name)) not in (records or {}):
+        if reservations.owner(given) not in (records or {}):
             spare[device.id] += 1
             usable &= spare[device.id] <= holdings.room(device, family.policy.replicas)
         place = {} if device.numa_node is None else {"topology": {"nodes": [{"ID": device.numa_node}]}}
-        found.append({"ID": name, "health": "Healthy" if usable else "Unhealthy", **place})
+        found.append({"ID": given.id, "health": "Healthy" if usable else "Unhealthy", **place})
     return found
 
 

@@ -10,12 +10,11 @@ from typing import Any
 import attrs
 
 from cdiplug.allocation import reservations
-from cdiplug.device import Device
 from cdiplug.device_plugin import offers
 from cdiplug.device_plugin.endpoint import Endpoint
 from cdiplug.errors import CdiplugError, HostError, InputError, RefusedError
 from cdiplug.files import StrPath
-from cdiplug.holders.join import PluginDevice, join
+from cdiplug.holders.join import join
 from cdiplug.holders.survey import Survey
 from cdiplug.inventory import Inventory
 from cdiplug.ledger.records import Ledger, Record
@@ -88,9 +87,7 @@ class DevicePlugin:
         self._surveyed.wait(5)
         failure, records = None, None
         try:
-            with self._ledger.open(write=False) as book:
-                records = book.records
-            records = {owner: record for owner, record in records.items() if not book.why_ended(record)}
+            records = self._ledger.live()
         except HostError as error:
             failure = error
         for kind, family in inventory._families.items():
@@ -131,15 +128,9 @@ class DevicePlugin:
                 "kubelet's pod resources cannot be read, so its devices stay reserved", "see --kubelet-socket"
             )
         for kind in list(self._endpoints):
-            for given, device in self._offered(inventory, kind).items():
+            for given, device in offers.offered(inventory, kind).items():
                 if given in survey.held_by_pods and reservations.owner(given) not in records:  # The ledger was lost.
                     reservations.reserve(self._ledger, inventory, {given: device})
-
-    def _offered(self, inventory: Inventory, kind: str) -> dict[PluginDevice, Device]:
-        resource = offers.resource_name(inventory, kind)
-        return {
-            PluginDevice(resource=resource, id=name): device for name, device in offers.ids(inventory, kind).items()
-        }
 
     def _inventory(self) -> Inventory:
         inventory = self._watcher.inventory()
@@ -156,7 +147,7 @@ class DevicePlugin:
 
     def _allocate(self, kind: str, request: Any) -> dict[str, Any]:
         inventory = self._inventory()
-        offered = {given.id: (given, device) for given, device in self._offered(inventory, kind).items()}
+        offered = {given.id: (given, device) for given, device in offers.offered(inventory, kind).items()}
         names = [name for container in request.container_requests for name in container.ids]
         for name in names:
             if (
@@ -174,14 +165,7 @@ class DevicePlugin:
 
 
 def _taken_by_others(inventory: Inventory, survey: Survey) -> set[str]:
-    ours = {
-        (offers.resource_name(inventory, kind), name)
-        for kind in inventory._families
-        for name in offers.ids(inventory, kind)
-    }
-    pods = (
-        attrs.evolve(pod, devices=tuple(one for one in pod.devices if (one.resource, one.id) not in ours))
-        for pod in survey.live_pods
-    )
+    ours = {given for kind in inventory._families for given in offers.offered(inventory, kind)}
+    pods = (attrs.evolve(pod, devices=tuple(one for one in pod.devices if one not in ours)) for pod in survey.live_pods)
     machines = {key for key, holders in survey.holders.items() if any(holder.source == "vm" for holder in holders)}
     return machines | {usage.id for usage in join(survey.cards, (), pods).usages if usage.users}

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cdiplug.doctor.specs import first_of
-from cdiplug.errors import HostError
+from cdiplug.errors import HostError, listed
 from cdiplug.finding import Finding
 from cdiplug.host.host import Host
 from cdiplug.host.source import Entry
@@ -44,9 +43,7 @@ def _wrong_cards(inventory: Inventory, spec: dict[str, Any]) -> Iterator[_Troubl
     by_name = {name: card for card in cards for name in (card.uuid, card.pci) if name in card.aliases}
     owners = {path: card for card in cards for path in card.nodes}
     for entry in (entry for entry in spec["devices"] if entry["name"] in by_name):
-        paths = (
-            _as_the_hosts(inventory.host, _source(node)) for node in entry["containerEdits"].get("deviceNodes", ())
-        )
+        paths = (inventory.host._from_runtime(_source(node)) for node in entry["containerEdits"].get("deviceNodes", ()))
         if path := next((path for path in paths if path in owners and path not in by_name[entry["name"]].nodes), None):
             yield "wrong-card", f"{entry['name']} gives {path}, which is now {owners[path].stable_name}'s", _AGAIN
 
@@ -55,7 +52,7 @@ def _gone(host: Host, nodes: Sequence[dict[str, Any]], files: Sequence[str]) -> 
     # A node with its type and numbers need not exist, but without its driver it opens nothing.
     paths = [*files, *(_source(node) for node in nodes if node.get("type") != "p")]
     if gone := [path for path in dict.fromkeys(paths) if not _stat(host, path)]:
-        yield "path-gone", f"the host has no {first_of(gone)}", _AGAIN
+        yield "path-gone", f"the host has no {listed(gone, 1)}", _AGAIN
 
 
 def _node(host: Host, node: dict[str, Any], rootless: bool) -> Iterator[_Trouble]:
@@ -89,12 +86,8 @@ def _source(node: dict[str, Any]) -> str:
     return str(node.get("hostPath") or node["path"])
 
 
-def _as_the_hosts(host: Host, path: str) -> str:
-    return path.removeprefix(host.runtime_path(""))
-
-
 def _stat(host: Host, path: str, *, follow: bool = True) -> Entry | None:
     try:
-        return host.stat(_as_the_hosts(host, path), follow=follow)
+        return host.stat(host._from_runtime(path), follow=follow)
     except HostError:
         return None

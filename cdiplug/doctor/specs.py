@@ -6,7 +6,7 @@ from typing import Any
 from cdiplug.cdi import directory
 from cdiplug.cdi.validation import Fault, check
 from cdiplug.device import Device
-from cdiplug.errors import CdiplugError, suggest
+from cdiplug.errors import CdiplugError, listed, suggest
 from cdiplug.files import StrPath, read_text
 from cdiplug.finding import Finding
 from cdiplug.host.host import Host
@@ -67,7 +67,7 @@ class Specs:
             yield Finding(
                 type="clash" if clash else "shadowed",
                 subject=files[0],
-                message=f"{' and '.join(files)} define {first_of(keys)}, {outcome}",
+                message=f"{' and '.join(files)} define {listed(keys, 1)}, {outcome}",
                 remedy="remove all but one, and stop what writes the others",
             )
 
@@ -77,10 +77,6 @@ def _nearest(wanted: str, known: Sequence[str]) -> str:
     own = [key for key in known if key.partition("=")[0] == kind.strip().lower()]
     same = [key for key in own if spelling(key.partition("=")[2]) == spelling(name)]
     return suggest(wanted[:200], same or (own or known)[:2000])
-
-
-def first_of(items: Sequence[str]) -> str:
-    return items[0] + (f" and {len(items) - 1} more" if len(items) > 1 else "")
 
 
 def _read(host: Host, path: str) -> tuple[dict[str, Any], list[Fault]]:

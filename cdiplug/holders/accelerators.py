@@ -36,7 +36,7 @@ class Accelerator:
 
 def accelerators(inventory: Inventory, *, parts: bool = False) -> list[Accelerator]:
     """In address order. With ``parts``, a card that is split is listed as its parts."""
-    host = inventory.host._pinned(inventory.config.driver_root, inventory.config.tool_timeout)
+    host = inventory._fresh_view()
     by_address: dict[str | None, list[Device]] = {}
     for family in inventory._families.values():
         for device in (*family.probe.devices, *family.probe.withheld):

@@ -50,6 +50,11 @@ def holders(host: Host, cards: Sequence[Accelerator]) -> tuple[dict[str, list[Ho
     return found, errors
 
 
+def owner_of(vmid: int | str) -> str:
+    """A Proxmox VM's name in the ledger."""
+    return f"{AGENT}/{vmid}"
+
+
 def has_proxmox(host: Host) -> bool:
     try:
         return host.stat(_PROXMOX) is not None

@@ -238,6 +238,10 @@ class Host:
                 found.append(f"{self._root}{path}")  # Hidden from us, as the call will say.
         return found
 
+    def _from_runtime(self, path: str) -> str:
+        """The reverse of ``runtime_path``."""
+        return path.removeprefix(self.runtime_path(""))
+
     def _local_path(self, path: str) -> str | None:
         """Where this process would write a path of the host. None for a replay, which has no place to write."""
         return None if self._root is None else self._root + self._walk(path)[0]

@@ -86,7 +86,7 @@ def _survey(host: Host) -> Bus:
     bus = Bus({}, {})
     for address in (name for name in host.names(_DEVICES) if pci_address(name) == name):
         try:
-            bus.addresses.setdefault(_hex(host, f"{_DEVICES}/{address}/vendor", 4), []).append(address)
+            bus.addresses.setdefault(_hex(host, f"{path(address)}/vendor", 4), []).append(address)
         except HostError as error:
             bus.unreadable[address] = error
     return bus

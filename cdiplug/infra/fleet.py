@@ -7,6 +7,7 @@ from typing import Literal
 
 import attrs
 
+from cdiplug.allocation.choice import model_words
 from cdiplug.device import Problem
 from cdiplug.errors import InputError
 from cdiplug.finding import Finding
@@ -157,5 +158,5 @@ def report(totals: Iterable[Total], findings: Iterable[Finding], problems: Itera
 
 def _is_of(row: Total, name: str) -> bool:
     """A MIG slice's model has its card's in it, but is no such card."""
-    asked, has = (set(re.findall(r"[\w.+]+", text.casefold())) for text in (name, row.model or ""))
+    asked, has = set(model_words(name)), set(model_words(row.model))
     return name.casefold() == row.kind.casefold() or (bool(asked) and asked <= has and "mig" not in has - asked)

@@ -94,7 +94,7 @@ def _findings(
             problems.append(Problem.of(None, one.host, found))
             consumers.pop((one.host, one.resource), None)
         elif (one.host, one.resource) in consumers:
-            consumers[one.host, one.resource] |= found.keys()
+            consumers[one.host, one.resource] |= found
     # While a server moves, its old host's allocation is under the migration's id.
     provable = whole and not any(server.get("status") in _MOVING for server in servers)
     suspects = set().union(*consumers.values()) - {server["id"] for server in servers} if provable else set()

@@ -53,11 +53,9 @@ class Cloud:
             for resource, amount in classes.items()
         ]
 
-    def consumers(self, stock: Stock) -> dict[str, int]:
+    def consumers(self, stock: Stock) -> set[str]:
         found = self._placement(f"/resource_providers/{quote(stock.provider)}/allocations", "allocations")
-        return {
-            key: one["resources"][stock.resource] for key, one in found.items() if stock.resource in one["resources"]
-        }
+        return {key for key, one in found.items() if stock.resource in one["resources"]}
 
     def servers(self) -> Iterator[Any]:
         """From 2.47 each has its flavor; from 2.69 those of a cell that is down are listed, if only as stubs."""

@@ -11,7 +11,7 @@ from cdiplug.device import Device
 from cdiplug.errors import HostError, RefusedError
 from cdiplug.exclusion import excluded_names
 from cdiplug.holders.accelerators import Accelerator, accelerators
-from cdiplug.holders.machines import AGENT, options_of
+from cdiplug.holders.machines import options_of, owner_of
 from cdiplug.holders.survey import Survey
 from cdiplug.host import pci
 from cdiplug.infra.clients import quiet
@@ -69,7 +69,7 @@ class Situation:
     def confirm(self, addresses: Collection[str], book: Book) -> None:
         """Cards that an earlier run claimed, and did not get into the config, may have gone to another VM since."""
         vmid = str(self._vm["vmid"])
-        others = [record for record in book.records.values() if record.owner != f"{AGENT}/{vmid}"]
+        others = [record for record in book.records.values() if record.owner != owner_of(vmid)]
         holdings, cards = Holdings(self._inventory.devices, others), {card.id: card for card in self.cards}
         for address in addresses:
             reasons = self._obstacles(cards[address], book, holdings, vmid) if address in cards else iter(["is gone"])
@@ -121,7 +121,7 @@ class Situation:
     def _lack_of_room(self, card: Accelerator, naming: Sequence[Wish], sharers: Sequence[str]) -> Iterator[str]:
         """An mdev exists only while its VM runs, so those promised to stopped VMs still count as available."""
         waiting = {(wish.vm["vmid"], wish.slot) for wish in naming if not wish.is_live}
-        only_claimed = set(sharers) - {f"{AGENT}/{wish.vm['vmid']}" for wish in naming}
+        only_claimed = set(sharers) - {owner_of(wish.vm["vmid"]) for wish in naming}
         if self._room.get(card.id, 0) <= len(waiting) + len(only_claimed):
             yield f"has no room for a {self._mdev}" if card.id in self._room else f"has no mdev type {self._mdev}"
 

@@ -11,7 +11,7 @@ from cdiplug import request
 from cdiplug.errors import HostError, InputError, RefusedError
 from cdiplug.files import StrPath
 from cdiplug.holders.accelerators import Accelerator
-from cdiplug.holders.machines import AGENT, is_gone, node_name
+from cdiplug.holders.machines import AGENT, is_gone, node_name, owner_of
 from cdiplug.infra.passthrough import Situation
 from cdiplug.infra.proxmox_api import DeniedError, Proxmox, choices, is_active
 from cdiplug.inventory import Inventory
@@ -86,7 +86,7 @@ def attach(
         raise RefusedError(f"there is no VM {vmid} that these credentials may see", "check the id, and VM.Audit")
     slots, situation = _Slots(api, vm, mappings), Situation(inventory, api, vm, machines, mappings, mdev)
     mapped = _mapped_cards(mappings, vm["node"], mapping, situation)
-    owner, text = f"{AGENT}/{vmid}", f"request={asked},model={model or ''},mdev={mdev or ''}"
+    owner, text = owner_of(vmid), f"request={asked},model={model or ''},mdev={mdev or ''}"
     with ledger.open(write=not dry_run) as book:
         if not dry_run:
             book.remove_ended()
@@ -123,7 +123,7 @@ def detach(
     inventory: Inventory, api: Proxmox, vmid: int, *, state_dir: StrPath | None = None, dry_run: bool = False
 ) -> Change:
     """Take the cards that `attach` gave out of the VM's config. While it still runs with them, they stay claimed."""
-    ledger, owner = Ledger(inventory.host, inventory.config, state_dir), f"{AGENT}/{vmid}"
+    ledger, owner = Ledger(inventory.host, inventory.config, state_dir), owner_of(vmid)
     with ledger.open(write=False) as book:
         record = book.records.get(owner)
     if record is None:

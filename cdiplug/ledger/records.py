@@ -114,6 +114,12 @@ class Ledger:
     def exists(self) -> bool:
         return os.path.lexists(os.path.join(self.folder, database.FILE_NAME))
 
+    def live(self) -> dict[str, Record]:
+        """The claims that have not ended, by owner. Their processes are looked at once the database is let go."""
+        with self.open(write=False) as book:
+            records = book.records
+        return {owner: record for owner, record in records.items() if not book.why_ended(record)}
+
     def release(self, chosen: Callable[[Record], object]) -> list[Record]:
         """Remove the chosen claims, all or none, and return them."""
         if not os.path.lexists(self.folder):

@@ -49,9 +49,9 @@ def node_paths(container: Any) -> set[str]:
 
 def _as_they_are_now(inventory: Inventory, edits: Edits) -> Edits:
     """Device numbers move when a module is loaded again, and files go in an upgrade."""
-    host = inventory.host._pinned(inventory.config.driver_root, inventory.config.tool_timeout)
+    host = inventory._fresh_view()
     nodes = {node.path: host.node(node.path) for node in edits.nodes}
-    sources = {mount.host_path.removeprefix(host.runtime_path("")) for mount in edits.mounts}
+    sources = {host._from_runtime(mount.host_path) for mount in edits.mounts}
     if gone := [
         *(path for path, node in nodes.items() if not node),
         *sorted(path for path in sources if not host.stat(path)),

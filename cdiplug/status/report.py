@@ -87,8 +87,7 @@ def read_status(
         in_doubt = card.id in survey.unsure or holdings.possible_owners(card.kind, card.id)
         sure = known and survey.complete and not in_doubt
         reason = None if holders else _why_unavailable(inventory, card, device, usage, health, sure)
-        replicas = inventory._families[device.kind].policy.replicas if device else 1
-        findings += _clashes(device.name if device else card.id, holders, records, usage, replicas)
+        findings += _clashes(device.name if device else card.id, holders, records, usage, inventory._replicas(device))
         rows.append(
             Row(
                 **{key: getattr(card, key) for key in ("id", "pci", "kind", "model", "driver")},
